@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-VERSION = "2"
+VERSION = "1"
 
 schema = sa.MetaData()
 

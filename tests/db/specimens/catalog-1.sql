@@ -4,6 +4,15 @@ CREATE TABLE alembic_version (
 	PRIMARY KEY (version_num)
 );
 INSERT INTO "alembic_version" VALUES('1');
+CREATE TABLE changes (
+	id INTEGER NOT NULL,
+	created_at DATETIME DEFAULT CURRENT_TIMESTAMP NOT NULL,
+	author TEXT DEFAULT '' NOT NULL,
+	action TEXT DEFAULT '' NOT NULL,
+	lab TEXT DEFAULT '' NOT NULL,
+	subject TEXT DEFAULT '' NOT NULL,
+	PRIMARY KEY (id)
+);
 CREATE TABLE episodes (
 	episode_hash TEXT NOT NULL,
 	operator TEXT DEFAULT '' NOT NULL,
@@ -55,12 +64,13 @@ CREATE TABLE episodes (
 	mobility TEXT,
 	tags JSON DEFAULT '[]' NOT NULL,
 	duplicate_of TEXT DEFAULT '' NOT NULL,
+	published BOOLEAN DEFAULT false NOT NULL,
 	content_hash TEXT,
 	about_id BIGINT DEFAULT 0 NOT NULL,
 	annotation_id BIGINT DEFAULT 0 NOT NULL,
 	PRIMARY KEY (episode_hash)
 );
-INSERT INTO "episodes" VALUES('e0000','','rl2','fold','human_bimanual','','',300,'','','[]','s3://elsewhere/e0000.zarr','','',0,0,-1.0,1,'',NULL,'2027-01-02 06:41:38.062814','2027-01-02 06:41:38.062909','ready','','registry','','','',1,10.0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'[]','','registry:b473bdae671a0f6022e12169',3368817956354262582,0);
+INSERT INTO "episodes" VALUES('e0000','','rl2','fold','human_bimanual','','',300,'','','[]','s3://elsewhere/e0000.zarr','','',0,0,-1.0,1,'',NULL,'2027-01-02 06:41:38.062814','2027-01-02 06:41:38.062909','ready','','registry','','','',1,10.0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'[]','',0,'registry:b473bdae671a0f6022e12169',3368817956354262582,0);
 CREATE TABLE facts (
 	name TEXT NOT NULL,
 	value TEXT DEFAULT '' NOT NULL,
@@ -97,9 +107,16 @@ CREATE TABLE revisions (
 	zarr_mp4_path TEXT DEFAULT '' NOT NULL,
 	checksum TEXT DEFAULT '' NOT NULL,
 	reason TEXT DEFAULT '' NOT NULL,
+	author TEXT DEFAULT '' NOT NULL,
 	findings JSON DEFAULT '[]' NOT NULL,
 	created_at DATETIME DEFAULT CURRENT_TIMESTAMP NOT NULL,
 	PRIMARY KEY (episode_hash, revision)
+);
+CREATE TABLE roles (
+	user_name TEXT NOT NULL,
+	lab TEXT NOT NULL,
+	role TEXT DEFAULT '' NOT NULL,
+	PRIMARY KEY (user_name, lab)
 );
 CREATE TABLE texts (
 	id INTEGER NOT NULL,
@@ -110,6 +127,16 @@ INSERT INTO "texts" VALUES(0,'');
 INSERT INTO "texts" VALUES(3368817956354262582,'fold
 
 ');
+CREATE TABLE tokens (
+	id TEXT NOT NULL,
+	user_name TEXT DEFAULT '' NOT NULL,
+	digest TEXT DEFAULT '' NOT NULL,
+	label TEXT DEFAULT '' NOT NULL,
+	within JSON,
+	created_at DATETIME DEFAULT CURRENT_TIMESTAMP NOT NULL,
+	revoked_at DATETIME,
+	PRIMARY KEY (id)
+);
 CREATE TABLE withdrawals (
 	kind TEXT NOT NULL,
 	name TEXT NOT NULL,
@@ -117,19 +144,20 @@ CREATE TABLE withdrawals (
 	created_at DATETIME DEFAULT CURRENT_TIMESTAMP NOT NULL,
 	PRIMARY KEY (kind, name)
 );
-CREATE INDEX by_recording ON episodes (recording, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
-CREATE INDEX by_embodiment ON episodes (embodiment, lab, rig_name, license, num_frames, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
-CREATE INDEX by_about_id ON episodes (about_id, lab, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
-CREATE INDEX by_duration_s ON episodes (duration_s, lab, embodiment, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
-CREATE INDEX by_left_tracked ON episodes (left_tracked, right_tracked, left_in_view, right_in_view, frozen_share, swapped_share, dark_share, blurred_share, idle_share, jitter_mm, bone_change_mm, palm_error_deg, teleports, time_gaps, wrong_units, active_hand, mobility, duplicate_of, lab, embodiment, task, num_frames, duration_s, scene, operator, license, about_id, annotation_id, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
-CREATE INDEX by_annotation_id ON episodes (annotation_id, lab, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
-CREATE INDEX by_task ON episodes (task, lab, embodiment, num_frames, scene, operator, about_id, annotation_id, episode_hash, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
-CREATE INDEX by_created_at ON episodes (created_at, license, source, lab, embodiment, num_frames, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
-CREATE INDEX by_scene ON episodes (scene, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
-CREATE INDEX by_operator ON episodes (operator, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
+CREATE INDEX by_lab ON episodes (lab, embodiment, episode_hash, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_embodiment ON episodes (embodiment, lab, rig_name, license, num_frames, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_task ON episodes (task, lab, embodiment, num_frames, scene, operator, about_id, annotation_id, episode_hash, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_about_id ON episodes (about_id, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_operator ON episodes (operator, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_created_at ON episodes (created_at, license, source, lab, embodiment, num_frames, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_duration_s ON episodes (duration_s, lab, embodiment, size_bytes, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_scene ON episodes (scene, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_recording ON episodes (recording, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_left_tracked ON episodes (left_tracked, right_tracked, left_in_view, right_in_view, frozen_share, swapped_share, dark_share, blurred_share, idle_share, jitter_mm, bone_change_mm, palm_error_deg, teleports, time_gaps, wrong_units, active_hand, mobility, duplicate_of, lab, embodiment, task, num_frames, duration_s, scene, operator, about_id, annotation_id, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_annotation_id ON episodes (annotation_id, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE UNIQUE INDEX by_content ON episodes (content_hash);
-CREATE INDEX by_lab ON episodes (lab, embodiment, episode_hash, status, is_eval, review, is_deleted) WHERE is_deleted = 0;
 CREATE INDEX by_state ON jobs (state, claims, episode_hash);
 CREATE INDEX by_key ON raw_files ("key");
 CREATE INDEX by_episode ON likeness (episode_hash);
+CREATE UNIQUE INDEX by_digest ON tokens (digest);
 COMMIT;
