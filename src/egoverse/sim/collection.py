@@ -15,7 +15,7 @@ from egoverse.errors import DataError, UsageError, check_choice
 from egoverse.progress import progress
 from egoverse.sim.expert import record_robot
 from egoverse.sim.parallel import in_order
-from egoverse.sim.people import record_person
+from egoverse.sim.people import TRACKERS, record_person
 from egoverse.sim.robots import ROBOTS
 from egoverse.sim.stage import RATE_HZ
 from egoverse.sim.trials import Trial
@@ -45,6 +45,7 @@ def collect(
     *,
     fps: int = RATE_HZ,
     workers: int = 1,
+    tracker: str = "good",
 ) -> Collected:
     """Record robot `a`, robot `b` or `human` on seeds from `first` on, for at least `minutes`.
 
@@ -52,19 +53,21 @@ def collect(
     """
     check_choice("demonstrator", who, (*ROBOTS, HUMAN))
     check_choice("frame rate", fps, FRAME_RATES)
+    check_choice("tracker", tracker, TRACKERS)
     if not 0 < minutes <= MAX_MINUTES:
         raise UsageError(f"minutes must be above 0 and up to {MAX_MINUTES:,}, not {minutes}")
     if who != HUMAN and (first.domain != "in" or first.scene_number) and first.split == "train":
         raise UsageError("robots train in the domain 'in' alone, or no test would be out of domain")
-    if who != HUMAN and first.person_number is not None:
-        raise UsageError("a person can be chosen for 'human' alone")
+    if who != HUMAN and (first.person_number is not None or tracker != "good"):
+        raise UsageError("a tracker or a person can be chosen for 'human' alone")
     db = db or EgoDB()
     db.check_store()
     trials = (replace(first, seed=seed) for seed in itertools.count(first.seed))
     ids, waiting, seconds, tried = [], [], 0.0, 0
+    record = partial(_record, who, fps, tracker)
     with (
         tempfile.TemporaryDirectory(prefix="egoverse-sim-") as folder,
-        closing(in_order(partial(_record, who, fps, Path(folder)), trials, workers)) as results,
+        closing(in_order(partial(record, Path(folder)), trials, workers)) as results,
         progress(None, f"Collecting ({who})", total=round(60 * minutes), unit="s") as bar,
     ):
         while seconds < 60 * minutes:
@@ -79,10 +82,10 @@ def collect(
     return Collected(tuple(ids), seconds, tried - len(ids), first.seed + tried)
 
 
-def _record(who: str, fps: int, folder: Path, trial: Trial) -> tuple[Path, float]:
-    name = f"{trial.name}-{who}-{fps}fps"
+def _record(who: str, fps: int, tracker: str, folder: Path, trial: Trial) -> tuple[Path, float]:
+    name = f"{trial.name}-{who}-{fps}fps" + f"-{tracker}" * (tracker != "good")
     path = folder / name / f"{name}.zarr"
-    record = record_person if who == HUMAN else partial(record_robot, who)
+    record = partial(record_person, tracker=tracker) if who == HUMAN else partial(record_robot, who)
     return path, record(trial, path, RATE_HZ // fps)
 
 

@@ -20,6 +20,8 @@ from egoverse.sim.tasks.base import DEMONSTRATION_LIMIT_S, Reach
 from egoverse.sim.trials import Trial
 from egoverse.sim.world import FRONT_LENS, Style, World
 
+TRACKERS = ("good", "poor")
+
 _OPENINGS_PER_S = 5.0
 _SPAN_M = 0.1
 """Between the thumb and the index finger of an open hand."""
@@ -161,7 +163,7 @@ class SimulatedPerson(World):
         self._holding[side] = role
 
 
-def record_person(trial: Trial, path: Path, every: int = 1) -> float:
+def record_person(trial: Trial, path: Path, every: int = 1, tracker: str = "good") -> float:
     """Write one demonstration, and give its seconds. A failed one writes nothing, and gives 0."""
     world = SimulatedPerson(trial)
     task, sides, frames, tick = world.task, trial.task.SIDES, [], 0
@@ -183,6 +185,8 @@ def record_person(trial: Trial, path: Path, every: int = 1) -> float:
         writer.add_rows(keys.HEAD, poses.from_matrix(np.array(heads)))
         for side, true in zip(sides, np.swapaxes(keypoints, 0, 1), strict=True):
             seen = _tracked(true, world, fps, rng)
+            if tracker == "poor":
+                seen = _spoiled(seen, np.array(heads)[:, :3, 3], fps, trial, side)
             writer.add_rows(f"{side}.obs_keypoints", seen.reshape(len(seen), -1))
             writer.add_rows(f"{side}.obs_ee_pose", hand.palm_pose(seen, side))
             writer.add_rows(f"{side}.obs_wrist_pose", hand.wrist_pose(seen, side))
@@ -196,6 +200,27 @@ def _tracked(
     noise, drift = world.person.tracking_noise, _Sway(rng, 3, 1.5)
     seen = true + noise * np.array([drift(frame / fps) for frame in range(len(true))])[:, None]
     seen += rng.normal(0, noise / 2, true.shape)
-    for start in np.flatnonzero(rng.random(len(true)) < world.person.dropouts_per_s / fps):
+    return _with_losses(seen, world.person.dropouts_per_s, fps, rng)
+
+
+def _spoiled(seen: np.ndarray, eyes: np.ndarray, fps: float, trial: Trial, side: str) -> np.ndarray:
+    """The same points from a poor tracker. Each episode has its own amount of each fault."""
+    drift_m, depth_share, jitter_m, losses_per_s = trial.rng("faults").uniform(
+        (0.01, 0.03, 0.003, 0.1), (0.04, 0.15, 0.012, 0.8)
+    )
+    rng = trial.rng(f"poor {side}")
+    sway = _Sway(rng, 4, 0.6)
+    errors = np.array([sway(frame / fps) for frame in range(len(seen))])[:, None]
+    # One camera cannot tell a small, near hand from a large, far one.
+    scale = 1 + depth_share * (rng.uniform(-1, 1) + errors[..., 3:] / 2)
+    seen = eyes[:, None] + scale * (seen - eyes[:, None]) + drift_m * errors[..., :3]
+    seen += rng.normal(0, jitter_m, (len(seen), 1, 3)) + rng.normal(0, jitter_m / 2, seen.shape)
+    return _with_losses(seen, losses_per_s, fps, rng)
+
+
+def _with_losses(
+    seen: np.ndarray, per_s: float, fps: float, rng: np.random.Generator
+) -> np.ndarray:
+    for start in np.flatnonzero(rng.random(len(seen)) < per_s / fps):
         seen[start : start + max(round(rng.uniform(*_DROPOUT_S) * fps), 1)] = np.nan
     return seen

@@ -40,6 +40,7 @@ def command() -> None:
 @click.option("--scene", type=click.IntRange(0), help="One scene, by number.")
 @click.option("--person", type=click.IntRange(0), help="One person, by number.")
 @click.option("--fps", default=30, show_default=True, help="Or 15, 10 or 6.")
+@click.option("--tracker", default="good", show_default=True, help="Of people's hands; or poor.")
 @_workers
 @json_option
 def collect(who: str, minutes: float, fps: int, workers: int | None, **options: Any) -> None:
@@ -49,7 +50,8 @@ def collect(who: str, minutes: float, fps: int, workers: int | None, **options: 
     from egoverse import sim
 
     first = sim.Trial(*(options[k] for k in ("task", "split", "seed", "domain", "scene", "person")))
-    made = sim.collect(who.lower(), first, minutes, fps=fps, workers=workers or sim.usable_cores())
+    workers, tracker = workers or sim.usable_cores(), options["tracker"]
+    made = sim.collect(who.lower(), first, minutes, fps=fps, workers=workers, tracker=tracker)
     if options["as_json"]:
         print_json(asdict(made))
     else:
