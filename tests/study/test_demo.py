@@ -42,7 +42,7 @@ def test_the_page_holds_all_that_it_shows(demo):
     assert len(videos) == 1 + 4
     with av.open(io.BytesIO(base64.b64decode(videos[0]))) as film:
         assert sum(1 for _ in film.decode(video=0)) > 10
-    assert re.findall(r'<polyline class="(\w+)"', page) == ["eva", "human"]
+    assert re.findall(r"</i>([a-z]+)\w*</span>", page) == ["eva", "human"]
 
 
 def test_the_rollout_command_repeats_the_demos_rollout(demo, cli, tmp_path):
@@ -84,4 +84,4 @@ def test_the_summary_pools_points():
     assert [summary[key] for key in ("score", "success_rate", "placement_rate")] == pytest.approx(
         [12 / 36, 1 / 3, 2 / 3]
     )
-    assert 0 <= summary["score_interval"][0] < 1 / 3 < summary["score_interval"][1] <= 11 / 12
+    assert 0 <= summary["score_interval"][0] < 1 / 3 < summary["score_interval"][1] <= 1

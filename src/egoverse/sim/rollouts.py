@@ -17,6 +17,7 @@ from egoverse.embodiments import Embodiment
 from egoverse.episode.keys import FRONT
 from egoverse.episode.video_write import write_video
 from egoverse.errors import UsageError
+from egoverse.intervals import mean_interval
 from egoverse.progress import progress
 from egoverse.sim.expert import Expert
 from egoverse.sim.parallel import in_order
@@ -125,14 +126,13 @@ def rollout(
 
 
 def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The score is all points over all possible points; its 95% interval is a bootstrap."""
+    """The score is all points over all possible points, with its 95% interval."""
     points, possible = (np.array([row[key] for row in rows]) for key in ("points", "possible"))
-    draws = np.random.default_rng(0).integers(len(rows), size=(2000, len(rows)))
-    scores = points[draws].sum(axis=1) / possible[draws].sum(axis=1).clip(min=1)
+    estimate = mean_interval(points, possible)
     placed = [any(name == "placed" for name, _ in row["events"]) for row in rows]
     return {
         "score": float(points.sum() / max(possible.sum(), 1)),
-        "score_interval": np.quantile(scores, (0.025, 0.975)).tolist(),
+        "score_interval": [estimate.low, estimate.high],
         "success_rate": float(np.mean([row["success"] for row in rows])),
         "placement_rate": float(np.mean(placed)),
         "mean_points": float(points.mean()),

@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import av
-import jinja2
-import numpy as np
 
-from egoverse.atomic import write_text
 from egoverse.db import Selection
 from egoverse.episode import pictures
 from egoverse.episode.overlay import write_overlay
+from egoverse.study import charts
+from egoverse.study.pages import write_page
 
 _CLIPS = 4
-_CHART_WH = 900, 220
 
 
 def write_report(
@@ -25,16 +23,18 @@ def write_report(
     data: Mapping[str, Selection],
     history: Sequence[Mapping[str, Any]],
 ) -> None:
-    source = Path(__file__).with_name("demo_report.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
+    losses = {
+        name: {row["step"]: row["loss"][name] for row in history} for name in history[0]["loss"]
+    }
     filmed = [row for row in report["rollouts"] if row["video"]]
-    page = template.render(
+    write_page(
+        out / "report.html",
+        "demo_report.html",
         report=report,
         films=[(row, _embed(out / "rollouts" / row["video"])) for row in filmed],
         clips={name: _clips(selection) for name, selection in data.items()},
-        chart=_chart(history),
+        losses=charts.lines(losses, "Step", "Loss", log_y=True, width=10),
     )
-    write_text(out / "report.html", page)
 
 
 def _clips(selection: Selection) -> list[dict[str, str]]:
@@ -54,27 +54,4 @@ def _embed(video: Path) -> dict[str, str]:
     return {
         "src": "data:video/mp4;base64," + base64.b64encode(video.read_bytes()).decode(),
         "poster": "data:image/jpeg;base64," + base64.b64encode(still).decode(),
-    }
-
-
-def _chart(history: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Each embodiment's loss against the step, on a logarithmic scale, in the SVG's units."""
-    (width, height), steps = _CHART_WH, np.array([row["step"] for row in history])
-    losses = {name: np.array([row["loss"][name] for row in history]) for name in history[0]["loss"]}
-    logs = np.log10(np.array([*losses.values()]))
-    low, high = logs.min() - 0.05, logs.max() + 0.05
-
-    def y(loss: Any) -> Any:
-        return np.round(height * (high - np.log10(loss)) / (high - low), 1)
-
-    xs = np.round(width * steps / steps[-1], 1)
-    levels = np.outer(10.0 ** np.arange(-5, 3), (1, 2, 5)).ravel()
-    return {
-        "size": _CHART_WH,
-        "lines": {
-            name: " ".join(f"{a},{b}" for a, b in zip(xs, y(loss), strict=True))
-            for name, loss in losses.items()
-        },
-        "levels": [(f"{level:g}", y(level)) for level in levels if low < np.log10(level) < high],
-        "steps": [(round(share * steps[-1]), share * width) for share in (0, 0.25, 0.5, 0.75, 1)],
     }

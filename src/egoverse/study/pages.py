@@ -1,0 +1,25 @@
+"""Reports as single HTML files that need no network. Their templates extend report.html."""
+
+from pathlib import Path
+
+from egoverse.atomic import write_text
+from egoverse.extras import needs_extra
+from egoverse.intervals import Estimate
+
+with needs_extra("study"):
+    import jinja2
+
+
+def write_page(path: Path, template: str, /, **values: object) -> None:
+    """Fill `template`, a path inside this package. Text among the `values` is escaped."""
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("egoverse.study", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    pages.filters["interval"] = _interval
+    write_text(path, pages.get_template(template).render(values))
+
+
+def _interval(estimate: Estimate, spec: str = ".2f") -> str:
+    return f"{estimate.value:{spec}} ({estimate.low:{spec}} to {estimate.high:{spec}})"
