@@ -6,6 +6,7 @@ from egoverse.errors import UsageError
 from egoverse.policy.augment import augment
 from egoverse.policy.config import IMAGENET, AugmentConfig, ModelConfig, VisionConfig
 from egoverse.policy.decoder import Decoder, draw_times
+from egoverse.policy.encoder import Stem
 from egoverse.policy.model import Model
 from egoverse.policy.vision import ResNet, pretrained_weights
 from tests.conftest import require
@@ -120,6 +121,17 @@ def test_one_pass_for_all_equals_a_pass_for_each():
     seen = {name: model.adapters[name].observe(b, b["state_mask"]) for name, b in batches.items()}
     for name, context in model.encoder(seen).items():
         torch.testing.assert_close(context, model.encoder({name: seen[name]})[name])
+
+
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_the_folded_stem_equals_plain_attention(dropout):
+    stem = Stem(tiny.config(model={"dropout": dropout}).model, 5, 3, False).double()
+    torch.nn.init.normal_(stem.mlp[2].bias)
+    query, features, results = torch.randn(1, 2, 3, 4).double(), torch.randn(2, 7, 5).double(), []
+    for attend in (stem._attend, stem._attend_folded):
+        torch.manual_seed(1)
+        results.append(attend(query, features))
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("output", ["velocity", "actions"])

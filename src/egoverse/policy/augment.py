@@ -1,5 +1,7 @@
 """Random crops and colour jitter: a draw per picture, computed for the batch on its device."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -44,4 +46,7 @@ def _jitter(pixels: Tensor, config: AugmentConfig) -> Tensor:
     colour = (eye - grey) @ (angle.cos() * eye + angle.sin() * quarter_turn) @ (eye - grey)
     matrix = brightness * contrast * (grey + saturation * colour)
     offset = brightness * (1 - contrast) * (pixels[:, ::7].mean(1, keepdim=True) @ grey)
-    return torch.baddbmm(offset, pixels, matrix).clamp_(0, 255)
+    run = math.gcd(pixels.shape[1], 8)  # pixels to a row: a product only three wide is slow
+    blocks = torch.eye(run, device=pixels.device)[:, None, :, None] * matrix[:, None, :, None]
+    rows = pixels.reshape(len(pixels), -1, 3 * run) @ blocks.view(-1, 3 * run, 3 * run)
+    return rows.add_(offset.repeat(1, 1, run)).clamp_(0, 255)

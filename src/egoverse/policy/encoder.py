@@ -41,14 +41,35 @@ class Stem(nn.Module):
     def forward(self, features: Tensor, places: Tensor | None = None) -> Tensor:
         """(B, N, inputs), found at `places` (N, 2), to (B, queries, width)."""
         query = split_heads(self.to_query(self.queries), self.heads)
-        halves = self.to_key_value(self.mlp(features)).chunk(2, -1)
-        key, value = (split_heads(half, self.heads) for half in halves)
-        weights = (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1)
-        mixed = F.dropout(weights, self.dropout, self.training) @ value
+        attend = self._attend_folded if self.training and features.shape[1] > 1 else self._attend
+        weights, mixed = attend(query * query.shape[-1] ** -0.5, features)
         tokens = self.out(mixed.transpose(1, 2).flatten(2))
         if self.from_keypoints is not None and places is not None:
             tokens = tokens + self.from_keypoints((weights @ places).transpose(1, 2).flatten(2))
         return tokens
+
+    def _attend(self, query: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        halves = self.to_key_value(self.mlp(features)).chunk(2, -1)
+        key, value = (split_heads(half, self.heads) for half in halves)
+        weights = (query @ key.mT).softmax(-1)
+        return weights, F.dropout(weights, self.dropout, self.training) @ value
+
+    def _attend_folded(self, query: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, with no key or value made for each feature, which pays for a batch.
+
+        Both are linear in the MLP's hidden layer. So the queries move back to that layer, and
+        only what they gather there moves forward.
+        """
+        first, activation, last = self.mlp
+        hidden = activation(first(features))
+        to_key, to_value = self.to_key_value.weight.view(2, self.heads, -1, hidden.shape[-1])
+        probes = (query[0] @ to_key).flatten(0, 1) @ last.weight  # a softmax ignores the bias
+        weights = (probes.expand(len(hidden), -1, -1) @ hidden.mT).softmax(-1)
+        kept = F.dropout(weights, self.dropout, self.training)
+        gathered = torch.cat([kept @ hidden, kept.sum(-1, keepdim=True)], -1)
+        to_value = to_value @ torch.cat([last.weight, last.bias[:, None]], -1)
+        mixed = torch.einsum("bhqw,hdw->bhqd", gathered.unflatten(1, (self.heads, -1)), to_value)
+        return weights.unflatten(1, (self.heads, -1)), mixed
 
 
 class CameraStem(nn.Module):
@@ -158,7 +179,7 @@ class Encoder(nn.Module):
                 if route == key
             }
             if inputs:
-                tokens = stem(join(list(inputs.values())))
+                tokens = stem(_join_pictures(list(inputs.values())))
                 seen.update(zip(inputs, tokens.split([*map(len, inputs.values())]), strict=True))
         return seen
 
@@ -166,6 +187,11 @@ class Encoder(nn.Module):
 def join(parts: list[Tensor]) -> Tensor:
     """Concatenate along the first axis, without copying a lone part."""
     return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _join_pictures(parts: list[Tensor]) -> Tensor:
+    """Several times faster than `join` for pictures in channels-last memory."""
+    return join([part.permute(0, 2, 3, 1) for part in parts]).permute(0, 3, 1, 2)
 
 
 def _key(owner: str, part: str) -> str:

@@ -10,6 +10,7 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from egoverse.episode.keys import IMAGES
+from egoverse.policy.allocator import keep_freed_memory
 from egoverse.policy.augment import augment
 from egoverse.policy.config import OptimizerConfig, TrainConfig
 from egoverse.policy.model import Batch, Model
@@ -33,6 +34,8 @@ class Learner:
     def __init__(self, config: TrainConfig, model: Model, accelerator: Accelerator) -> None:
         self.config, self.accelerator = config, accelerator
         self.device = accelerator.device
+        if self.device.type == "cpu":
+            keep_freed_memory()
         self.model = model.to(self.device).train()
         self._forward = accelerator.prepare_model(self.model)
         self._parameters = dict(model.named_parameters())

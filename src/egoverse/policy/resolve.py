@@ -21,7 +21,7 @@ def resolve(
 ) -> TrainConfig:
     """`options`, and then `key.key=value` settings, over the file or else the run's own config."""
     given = {key: value for key, value in options.items() if value is not None}
-    given = reduce(merge, map(_setting, settings), given)
+    given = reduce(merge, map(setting, settings), given)
     if _BUDGETS.keys() & given:
         given = _BUDGETS | given
     if file is None and (last := run_folder.newest(run.expanduser())):
@@ -33,7 +33,7 @@ def resolve(
     return TrainConfig.parse(values, file if file and not given else "config")
 
 
-def _setting(text: str) -> dict[str, Any]:
+def setting(text: str) -> dict[str, Any]:
     path, equals, value = text.partition("=")
     if not equals:
         raise UsageError(f"--set takes KEY=VALUE, such as model.image_size=96, not {text!r}")

@@ -48,7 +48,7 @@ class ResNet(nn.Module):
                 self.channels = config.width << stage
             self.add_module(f"layer{stage + 1}", blocks)
         for name, values in (("mean", _MEAN), ("std", _STD)):
-            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
+            self.register_buffer(name, 255 * torch.tensor(values), persistent=False)
 
     def side(self, image_size: int) -> int:
         """The side of the feature map."""
@@ -56,7 +56,10 @@ class ResNet(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """(B, 3, H, W) in 0..255 to (B, channels, side, side)."""
-        maps = self.bn1(self.conv1((pictures - self.mean) / self.std))
+        # By whole lines of pixels, since broadcasting over three channels does not vectorise.
+        lines, width = pictures.permute(0, 2, 3, 1).flatten(2), pictures.shape[3]
+        lines = (lines - self.mean.repeat(width)).mul_((1 / self.std).repeat(width))
+        maps = self.bn1(self.conv1(lines.unflatten(2, (width, 3)).permute(0, 3, 1, 2)))
         maps = self.pool(maps).relu_()
         for stage in range(self.stages):
             maps = self.get_submodule(f"layer{stage + 1}")(maps)
