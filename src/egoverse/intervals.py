@@ -24,6 +24,9 @@ class Estimate:
     seeds: int = 1
     """With one, the interval describes these checkpoints, and not the method that trained them."""
 
+    def __format__(self, spec: str) -> str:
+        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
+
 
 def mean_interval(
     scores: ArrayLike, possible: ArrayLike | None = None, *, bounded: bool = True

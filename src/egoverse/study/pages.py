@@ -4,7 +4,6 @@ from pathlib import Path
 
 from egoverse.atomic import write_text
 from egoverse.extras import needs_extra
-from egoverse.intervals import Estimate
 
 with needs_extra("study"):
     import jinja2
@@ -17,9 +16,5 @@ def write_page(path: Path, template: str, /, **values: object) -> None:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    pages.filters["interval"] = _interval
+    pages.filters["interval"] = lambda estimate, spec=".2f": format(estimate, spec)
     write_text(path, pages.get_template(template).render(values))
-
-
-def _interval(estimate: Estimate, spec: str = ".2f") -> str:
-    return f"{estimate.value:{spec}} ({estimate.low:{spec}} to {estimate.high:{spec}})"
