@@ -3,19 +3,21 @@
 import json
 import random
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 import yaml
 from fastapi.testclient import TestClient
 
 from egoverse import formats
-from egoverse.db import select, uploads
+from egoverse.db import quotas, select, uploads
 from egoverse.db.bundles import Bundle, RawFile
 from egoverse.db.details import Details
 from egoverse.db.withdrawing import withdraw
 from egoverse.web import guard
 from egoverse.web.app import create_app
 from egoverse.web.folder_site import folder_site
+from egoverse.web.site import Site
 from tests.db.helpers import fill, keys, make_demo, make_zarr, tree
 from tests.web.helpers import add_episode, token_for
 
@@ -96,17 +98,6 @@ def test_facets_pages_and_the_dashboard_agree_with_the_rows(db, connect, tmp_pat
     assert dict(laundry["verbs"]) == {"pick": 1, "fold": 1}
 
 
-def test_kept_answers_are_by_rights_and_end_with_a_change(embedded, connect, monkeypatch):
-    monkeypatch.setattr("egoverse.web.site.LARGE", 0)
-    fill(embedded, [{"lab": "rl2"}, {"lab": "eth"}, {"lab": "eth"}])
-    ada, bo = (
-        connect(embedded, token_for(embedded, lab, **{lab: "admin"})) for lab in ("rl2", "eth")
-    )
-    assert [one.get("/api/selection").json()["listed"] for one in (ada, bo)] == [1, 2]
-    bo.post("/api/publish", json={"published": True})
-    assert ada.get("/api/selection").json()["listed"] == 3
-
-
 def test_bad_requests_get_a_message(db, connect, tmp_path):
     add_episode(db, tmp_path, "e1")
     client = connect(db, token_for(db, "ada", rl2="admin"))
@@ -164,6 +155,7 @@ def test_uploads_are_limited_and_checked(embedded, connect, tmp_path):
 
     assert offer("a.mp4", uploads.MAX_BYTES + 1).status_code == 413
     assert offer("a.exe", 5).status_code == 400
+    assert offer("a.mp4", 2 * uploads.PIECE_BYTES).is_success
     assert (
         client.put(f"/api/uploads/{KEY}/0", content=bytes(uploads.PIECE_BYTES + 1)).status_code
         == 413
@@ -189,6 +181,33 @@ def test_uploads_are_limited_and_checked(embedded, connect, tmp_path):
         )
         assert answer.status_code in (400, 422)
     assert embedded.count() == 0 and keys(embedded) == ["private/operator.key"]
+
+
+def test_a_users_uploads_of_a_day_are_limited(db, samples, monkeypatch):
+    video = (samples / "phone/rotated.mov").read_bytes()
+    app = create_app(Site(db, limits=uploads.Limits(daily_bytes=2 * len(video))))
+    ada, bo = (
+        TestClient(
+            app, headers={"Authorization": f"Bearer {token_for(db, name, rl2='contributor')}"}
+        )
+        for name in ("ada", "bo")
+    )
+
+    def offer(client, letter, more=0):
+        said = {"name": "a.mov", "size": len(video) + more, "details": {}}
+        return client.post("/api/uploads", json={"key": letter * 16, "video": said})
+
+    first = f"/api/uploads/{'a' * 16}/0"
+    assert ada.put(first, content=video).status_code == 413  # it was not offered
+    assert offer(ada, "a").is_success and offer(ada, "b").is_success
+    refused = offer(ada, "c")
+    assert refused.status_code == 413 and "in 24 hours" in refused.text
+    assert offer(ada, "b", 1).status_code == 413 and offer(bo, "c").is_success
+    assert ada.put(first, content=video + b"more").status_code == 413
+    assert ada.put(first, content=video).is_success and offer(ada, "a").json()["added"]
+    assert ada.put(first, content=video).status_code == offer(ada, "c").status_code == 413
+    monkeypatch.setattr(quotas, "_DAY", timedelta())
+    assert offer(ada, "c").is_success
 
 
 def test_a_withdrawal_takes_that_demonstrators_unfinished_uploads(db, connect, tmp_path):

@@ -1,6 +1,7 @@
 """Edits are revisions: they reach readers and searches, spare old pins, and lose nothing."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -8,12 +9,13 @@ from contextlib import nullcontext
 import pytest
 import zarr
 
-from egoverse.db import add, editing, select, sync
+from egoverse.db import add, editing, heads, select, sync
 from egoverse.db.daemon import run_pass
 from egoverse.db.fsck import fsck
 from egoverse.db.queue import reprocess
+from egoverse.db.withdrawing import withdraw
 from egoverse.episode import Span, open_episode
-from tests.db.helpers import make_demo
+from tests.db.helpers import fill, keys, make_demo, make_zarr, tree
 from tests.published import MECKA, edit_attributes, published_path
 from tests.web.helpers import SPANS, add_episode, piece, token_for
 
@@ -52,6 +54,66 @@ def test_an_edit_is_a_revision_and_an_old_pin_is_unchanged(db, connect, tmp_path
     assert sync(select(db), tmp_path / "synced", db).fetched == 1
     stored = zarr.open_group(tmp_path / "synced/e1.zarr")["annotations"][:]
     assert [json.loads(item)["text"] for item in stored] == ["lift the sleeve"]
+
+
+def test_a_bucket_stores_only_the_spans_again(served, connect, tmp_path):
+    source = add_episode(served, tmp_path, "e1")
+    client, before = connect(served, token_for(served, "ada", rl2="contributor")), keys(served)
+    for text in ("wave", "point"):
+        assert client.patch(E1, json={"spans": [{"new": piece(Span(text, 1, 5))}]}).is_success
+    row, new = served.row("e1"), set(keys(served)) - set(before)
+    assert all(re.search(r"head.bin|manifest.json|zarr/(zarr.json|annotations)", k) for k in new)
+    head = heads.read(served.stores.own, row["zarr_processed_path"], row["checksum"])
+    sync(select(served), tmp_path / "synced", served)
+    synced = tree(tmp_path / "synced/e1.zarr")
+    assert all(synced[name].endswith(part) for name, part in (head.whole | head.tails).items())
+    assert head.whole.keys() | head.tails.keys() == synced.keys() == tree(source).keys()
+
+    served.stores.own.delete(key for key in new if key.endswith("head.bin"))
+    assert select(served).open(0).jpeg(7) == open_episode(source).jpeg(7)
+    served.stores.own.delete(key for key in before if "obs_head_pose/c" in key)
+    assert row["zarr_processed_path"] in {problem.key for problem in fsck(served)}
+
+
+def test_an_imported_episode_is_edited_and_later_imports_keep_that(
+    served, minio, connect, tmp_path
+):
+    bucket, path = minio.new_bucket(), make_zarr(tmp_path / "source.zarr", spans=())
+    theirs, _ = served.stores.locate(f"{bucket}/x")
+    for name, data in tree(path).items():
+        theirs.put(f"e1.zarr/{name}", data)
+    listed = json.dumps([{"label": "reach", "start_seconds": 0, "end_seconds": 0.1}])
+    row = {"episode_hash": "e1", "zarr_processed_path": f"{bucket}/e1.zarr", "num_frames": 12}
+    row |= {"zarr_mp4_path": f"{bucket}/lost.mp4", "segments": listed}
+    fill(served, [row])
+    select(served).save(tmp_path / "old.json")
+    client = connect(served, token_for(served, "ada", rl2="contributor"))
+    wave = {"spans": [{"new": piece(Span("wave", 1, 5))}]}
+    for change in (field("task", "fold", "greet"), field("tags", [], "fine"), wave):
+        assert client.patch(E1, json=change).is_success
+
+    fill(served, [row | {"task": "other", "scene": "attic"}])
+    new, old = select(served).open(0), select(tmp_path / "old.json", db=served).open(0)
+    assert (new.metadata.task, new.metadata.scene) == ("greet", "attic")
+    assert (new.annotations, old.annotations) == ((Span("reach", 0, 3), Span("wave", 1, 5)), ())
+    assert new.jpeg(3) == old.jpeg(3) and served.count({"tags": "fine", "annotation": "wave"}) == 1
+    assert client.get(f"{E1}/video").is_success and client.get(f"{E1}/findings").is_success
+    assert not fsck(served, deep=True, imported=True)
+    assert len(list(theirs.list(""))) == len(tree(path))
+    fill(served, [row | {"is_deleted": True}])
+    assert client.get(E1).status_code == 404
+    assert withdraw(served, ["e1"]).elsewhere == [f"{bucket}/e1.zarr"]
+    assert not keys(served, "episodes")
+
+
+def test_a_pin_notices_that_a_registry_replaced_an_edited_episode(embedded, connect, tmp_path):
+    fill(embedded, [{}, {}])
+    select(embedded).save(tmp_path / "pin.json")
+    client = connect(embedded, token_for(embedded, "ann", rl2="admin"))
+    assert client.patch("/api/episodes/e0000", json=field("review", "", "accepted")).is_success
+    assert not select(tmp_path / "pin.json").lost
+    fill(embedded, [{"num_frames": 200}, {}])
+    assert select(tmp_path / "pin.json").lost == {"e0000": "replaced in its registry"}
 
 
 def test_edits_at_once_all_hold_unless_they_change_one_thing(db, connect, tmp_path, monkeypatch):

@@ -41,6 +41,7 @@ def requests_for(client, db, token_id=""):
         "/api/uploads/{key}/{index}": {},
         "/api/roles": {"user_name": "eve", "lab": "zulu", "role": "admin"},
         "/api/tokens": {"user_name": "zed"},
+        "/api/results": {"lab": "zulu", "sheet": "s", "results": []},
         "/api/login": {"token": "ego_wrong"},
     }
     queries = {

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _WRITE_LOCK = 0x65676F6462
 _IDS_PER_QUERY = 10_000
+_LATEST_TURN = sa.select(sa.func.max(tables.episodes.c.turn))
 _version = sa.Table(
     "alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
 )
@@ -81,7 +82,7 @@ class Catalog:
         if found != tables.VERSION:
             if not create:
                 raise UnavailableError(f"{self.engine.url} holds no catalog of this version")
-            self.write(_upgrade)
+            self._write(_upgrade)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -99,7 +100,11 @@ class Catalog:
 
     def write(self, change: Callable[[sa.Connection], T]) -> T:
         """Run `change` alone, in one transaction. It runs again if the connection is lost."""
+        return self._write(
+            lambda c: change(c.execution_options(**{tables.TURN: latest_turn(c) + 1}))
+        )
 
+    def _write(self, change: Callable[[sa.Connection], T]) -> T:
         def attempt() -> T:
             with explained(self.engine), self.engine.begin() as connection:
                 connection.exec_driver_sql(
@@ -149,6 +154,11 @@ def now(connection: sa.Connection) -> float:
     return float(connection.scalar(sa.select(sa.extract("epoch", sa.func.clock_timestamp()))) or 0)
 
 
+def latest_turn(connection: sa.Connection) -> int:
+    """It grows whenever an episode's row is written."""
+    return connection.scalar(_LATEST_TURN) or 0
+
+
 def fact(connection: sa.Connection, name: str) -> str | None:
     return connection.scalar(sa.select(tables.facts.c.value).where(tables.facts.c.name == name))
 
@@ -161,7 +171,7 @@ def insert_new(connection: sa.Connection, table: sa.Table, rows: list[dict[str, 
 
 
 def rows_of(
-    connection: sa.Connection, statement: sa.Select, key: sa.Column[Any], values: Sequence[str]
+    connection: sa.Connection, statement: sa.Select, key: sa.Column[Any], values: Sequence[Any]
 ) -> Iterator[sa.Row]:
     """The rows of `statement` whose `key` is among any number of `values`."""
     for start in range(0, len(values), _IDS_PER_QUERY):
@@ -171,7 +181,8 @@ def rows_of(
             listed = sa.func.json_each(json.dumps(some)).table_valued("value")
             among = key.in_(sa.select(listed.c.value))
         else:
-            among = key == sa.any_(sa.literal(some, sa.ARRAY(sa.Text)))
+            kind: Any = sa.BigInteger if isinstance(some[0], int) else sa.Text
+            among = key == sa.any_(sa.literal(some, sa.ARRAY(kind)))
         yield from connection.execute(statement.where(among)).all()
 
 

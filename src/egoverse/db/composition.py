@@ -1,17 +1,15 @@
 """What a selection is made of: by lab, over time, by kind of task, and who recorded where."""
 
 import re
-from collections import Counter, defaultdict
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any
 
-import sqlalchemy as sa
+import numpy as np
 
 from egoverse.db import rows
-from egoverse.db.egodb import EgoDB
-from egoverse.db.filters import USABLE, Clause, Filters, Where
-from egoverse.db.tables import episodes, texts
+from egoverse.db.census import Seen
+from egoverse.db.facets import commonest
+from egoverse.db.filters import USABLE, Filters
 
 CATEGORIES = {
     "Laundry": "laundry cloth shirt towel sock pants jeans garment iron hanger sheet blanket",
@@ -26,102 +24,88 @@ CATEGORIES = {
 """A task is in the first category that has one of its words, and otherwise in `Other`."""
 TOP = 20
 _DIVERSITY = {"tasks": "task", "scenes": "scene", "demonstrators": "operator"}
-_NOT_VERBS = re.compile(
-    "the|an?|my|their|left|right|both|hands?|arm|person|s?he|they|i|is|are|then|and|with|using"
-    "|slowly|carefully|gently|quickly"
-)
-_e = episodes.c
-_AMOUNTS = sa.func.count(), sa.func.sum(_e.duration_s) / 3600
+_KEYWORDS = {name: set(words.split()) for name, words in CATEGORIES.items()}
+
+Columns = dict[str, np.ndarray]
 
 
 @lru_cache(maxsize=1 << 16)
 def category(task: str) -> str:
     words = set(re.findall(r"[^\W\d]+", rows.fold(task)))
     stems = words | {word.removesuffix(end) for word in words for end in ("s", "es", "ing")}
-    return next((name for name, some in CATEGORIES.items() if stems & set(some.split())), "Other")
+    return next((name for name, some in _KEYWORDS.items() if stems & some), "Other")
 
 
-def verb(label: str) -> str:
-    """Annotations are commands or short sentences, so this is their first word after a subject."""
-    words = (match[0] for match in re.finditer(r"[^\W\d]+", label))
-    return next((word for word in words if not _NOT_VERBS.fullmatch(word)), "")
+def composition(seen: Seen, filters: Filters) -> dict[str, Any]:
+    wanted, names = seen.matching(filters, USABLE), dict(seen.rows.names)
+    needed = ("lab", "day", "annotation_id", *_DIVERSITY.values())
+    columns = {name: seen.rows.columns[name][wanted] for name in needed}
+    columns["hours"] = seen.rows.columns["duration_s"][wanted] / 3600
+    growth = _growth(columns, names)
+    return {
+        "totals": {name: series[-1] for name, series in growth.items() if series},
+        "labs": _table("lab", columns["lab"], columns, names, _DIVERSITY),
+        "growth": growth,
+        "categories": _categories(seen, columns, names),
+        "matrix": _matrix(columns, names),
+    }
 
 
-def composition(db: EgoDB, filters: Filters) -> dict[str, Any]:
-    wanted = Where(filters, USABLE, db.operator_alias).clause
-    with db.catalog.read() as connection:
-        labs, growth = _labs_and_growth(connection, wanted)
-        return {
-            "totals": {name: series[-1] for name, series in growth.items() if series},
-            "labs": labs,
-            "growth": growth,
-            "categories": _categories(connection, wanted),
-            "matrix": _matrix(connection, wanted),
-        }
+def _growth(columns: Columns, names: Columns) -> dict[str, list[Any]]:
+    """It is cumulative, by the UTC day on which episodes entered the catalog."""
+    days, ranks = np.unique(names["day"], return_inverse=True)
+    day, never = ranks[columns["day"]], len(days)
+    added = {
+        "hours": np.bincount(day, columns["hours"], never),
+        "episodes": np.bincount(day, minlength=never),
+    }
+    for measure, name in _DIVERSITY.items():
+        first = np.full(len(names[name]), never)
+        np.minimum.at(first, columns[name], day)
+        added[measure] = np.bincount(first[names[name] != ""], minlength=never)[:never]
+    busy = added["episodes"] > 0
+    return {"day": days[busy].tolist(), **{n: a.cumsum()[busy].tolist() for n, a in added.items()}}
 
 
-def _labs_and_growth(
-    connection: sa.Connection, wanted: Clause
-) -> tuple[list[dict[str, Any]], dict[str, list[Any]]]:
-    """Growth is cumulative, by the UTC day on which episodes entered the catalog."""
-    on_sqlite = connection.dialect.name == "sqlite"
-    moment = _e.created_at if on_sqlite else sa.func.timezone("UTC", _e.created_at)
-    days = sa.select(_e.lab, sa.func.date(moment).label("day"), _e.duration_s).where(wanted)
-    d = days.subquery().c
-    sums = sa.select(d.lab, d.day, sa.func.count(), sa.func.sum(d.duration_s) / 3600)
-    labs: dict[str, Any] = defaultdict(Counter)
-    added: dict[str, Any] = defaultdict(Counter)
-    for lab, day, count, hours in connection.execute(sums.group_by(d.lab, d.day)):
-        for tally in (labs[lab], added[str(day)]):
-            tally.update(episodes=count, hours=hours)
-    for name, column in _DIVERSITY.items():
-        firsts = sa.select(_e.lab, _e[column], sa.func.date(sa.func.min(moment)))
-        first_day: dict[str, str] = {}
-        for lab, value, day in connection.execute(
-            firsts.where(wanted, _e[column] != "").group_by(_e.lab, _e[column])
-        ):
-            labs[lab][name] += 1
-            first_day[value] = min(str(day), first_day.get(value, str(day)))
-        for day in first_day.values():
-            added[day][name] += 1
-    names, order = ("hours", "episodes", *_DIVERSITY), sorted(added)
-    table = [{"lab": lab, **{name: tally[name] for name in names}} for lab, tally in labs.items()]
-    growth = {name: list(accumulate(added[day][name] for day in order)) for name in names}
-    return sorted(table, key=lambda row: -row["hours"]), {"day": order, **growth}
+def _table(
+    label: str, group: np.ndarray, columns: Columns, names: Columns, distinct: dict[str, str]
+) -> list[dict[str, Any]]:
+    """Each group's hours, episodes, and number of values in some columns; the largest first."""
+    size = len(names[label])
+    found = {
+        label: names[label],
+        "hours": np.bincount(group, columns["hours"], size),
+        "episodes": np.bincount(group, minlength=size),
+    }
+    for measure, name in distinct.items():
+        pairs = np.unique(columns[name].astype(np.int64) * size + group)
+        found[measure] = np.bincount(pairs[names[name][pairs // size] != ""] % size, minlength=size)
+    order = np.lexsort((names[label], -found["hours"]))
+    used = order[found["episodes"][order] > 0]
+    return [{name: values.item(index) for name, values in found.items()} for index in used]
 
 
-def _categories(connection: sa.Connection, wanted: Clause) -> list[dict[str, Any]]:
+def _categories(seen: Seen, columns: Columns, names: Columns) -> list[dict[str, Any]]:
     """A verb counts once for each episode and distinct annotation."""
-    tallies: dict[str, Any] = defaultdict(Counter)
-    verbs: dict[str, Counter[str]] = defaultdict(Counter)
-    by_task = sa.select(_e.task, *_AMOUNTS).where(wanted).group_by(_e.task)
-    for task, count, hours in connection.execute(by_task):
-        tallies[category(task)].update(tasks=int(bool(task)), episodes=count, hours=hours)
-    said = sa.select(_e.task, _e.annotation_id, sa.func.count().label("count"))
-    s = said.where(wanted, _e.annotation_id != 0).group_by(_e.task, _e.annotation_id).subquery().c
-    labels = sa.select(s.task, texts.c.folded, s["count"]).where(texts.c.id == s.annotation_id)
-    for task, text, count in connection.execute(labels, execution_options={"yield_per": 2000}):
-        for word in filter(None, map(verb, text.split("\n"))):
-            verbs[category(task)][word] += count
-    found = [
-        {"category": name, **tally, "verbs": verbs[name].most_common(TOP)}
-        for name, tally in tallies.items()
-    ]
-    return sorted(found, key=lambda row: -row["hours"])
+    kinds, of_task = np.unique(np.array(list(map(category, names["task"]))), return_inverse=True)
+    kind = of_task[columns["task"]]
+    found = _table("category", kind, columns, {**names, "category": kinds}, {"tasks": "task"})
+    for row in found:
+        said = columns["annotation_id"][kind == kinds.searchsorted(row["category"])]
+        row["verbs"] = commonest(*seen.verbs.tally(said), TOP)
+    return found
 
 
-def _matrix(connection: sa.Connection, wanted: Clause) -> dict[str, Any]:
+def _matrix(columns: Columns, names: Columns) -> dict[str, Any]:
     """Hours of the demonstrators with the most episodes, in their commonest scenes."""
-    wanted &= (_e.operator != "") & (_e.scene != "")
-
-    def commonest(column: sa.Column[str]) -> list[str]:
-        ranked = sa.select(column).where(wanted).group_by(column)
-        return list(connection.scalars(ranked.order_by(sa.func.count().desc(), column).limit(TOP)))
-
-    people = commonest(_e.operator)
-    wanted &= _e.operator.in_(people)
-    scenes = commonest(_e.scene)
-    cells = sa.select(_e.operator, _e.scene, _AMOUNTS[1]).where(wanted, _e.scene.in_(scenes))
-    hours = {(a, b): h for a, b, h in connection.execute(cells.group_by(_e.operator, _e.scene))}
-    grid = [[hours.get((person, scene), 0) for scene in scenes] for person in people]
-    return {"demonstrators": people, "scenes": scenes, "hours": grid}
+    kept = (names["operator"] != "")[columns["operator"]] & (names["scene"] != "")[columns["scene"]]
+    chosen, places = [], []
+    for name in ("operator", "scene"):
+        counts = np.bincount(columns[name][kept], minlength=len(names[name]))
+        ranks = {value: n for n, (value, _) in enumerate(commonest(names[name], counts, TOP))}
+        chosen.append(list(ranks))
+        places.append(np.array([ranks.get(v, -1) for v in names[name]], int)[columns[name]])
+        kept &= places[-1] >= 0
+    grid = np.zeros(tuple(map(len, chosen)))
+    np.add.at(grid, (places[0][kept], places[1][kept]), columns["hours"][kept])
+    return {"demonstrators": chosen[0], "scenes": chosen[1], "hours": grid.tolist()}

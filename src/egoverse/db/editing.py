@@ -6,8 +6,6 @@ edits of one thing is refused instead of overwriting the other.
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
@@ -16,16 +14,15 @@ import pydantic
 import sqlalchemy as sa
 
 from egoverse.config import Config
-from egoverse.db import access, manifest, records, respan, rows
+from egoverse.db import access, records, respan, revising, rows
 from egoverse.db.details import Details
-from egoverse.db.egodb import EgoDB, iso_time
+from egoverse.db.egodb import iso_time
 from egoverse.db.filters import LISTED, Filters, Where
-from egoverse.db.manifest import EPISODES, Manifest
-from egoverse.db.processing import revision_stem
-from egoverse.db.scratch import scratch
-from egoverse.db.tables import REVIEWS, episodes, jobs, revisions, withdrawals
+from egoverse.db.manifest import EPISODES
+from egoverse.db.processing import quick_findings
+from egoverse.db.tables import REGISTRY, REVIEWS, episodes, jobs, revisions, withdrawals
 from egoverse.db.views import View
-from egoverse.episode import Episode, Span, keys
+from egoverse.episode import Episode, Span
 from egoverse.errors import UsageError, check_choice
 
 Field = Literal[
@@ -115,20 +112,20 @@ def _attempt(view: View, row: rows.Row, change: Edit) -> int | None:
     view.user.require("admin" if "review" in change.fields else "contributor", row["lab"])
     if not row["revision"]:
         raise UsageError(f"episode {row['episode_hash']} is {row['status']}, with nothing to edit")
-    if not row["checksum"] and (change.spans or change.fields.keys() - {"review"}):
-        raise UsageError("its registry describes an imported episode; sync and add it to edit it")
     values = _new_values(view, row, change)
     notes = [f"{name}: {row[name]!r:.80} to {value!r:.80}" for name, value in values.items()]
-    kept = None
+    kept, findings = None, None
     if change.spans:
         episode = Episode(view.stores.files(row[_FILES[1]], row["checksum"]), row["episode_hash"])
-        if (spans := _new_spans(episode, change.spans)) != list(episode.annotations):
-            values |= _store_spans(view.whole, row, episode, spans)
+        before = respan.current(row, episode)
+        if (spans := _new_spans(before, change.spans, episode.num_frames)) != before:
+            findings = None if row["checksum"] else quick_findings(episode)
+            values |= revising.store_spans(view.whole, row, episode, spans)
             kept = respan.in_seconds(spans, episode.fps)
             notes.append(f"spans: {len(change.spans)} changed")
     if not values:
         return int(row["revision"])
-    commit = partial(_commit, view.user, row, values, kept, "; ".join(notes))
+    commit = partial(_commit, view.user, row, values, kept, findings, "; ".join(notes))
     revision = view.whole.catalog.write(commit)
     if revision is None and view.whole.row(row["episode_hash"])["is_deleted"]:  # since the copy
         view.stores.own.delete_below(f"{EPISODES}/{row['episode_hash']}")
@@ -154,16 +151,16 @@ def _new_values(view: View, row: rows.Row, change: Edit) -> rows.Row:
     return values
 
 
-def _new_spans(episode: Episode, changes: Sequence[SpanChange]) -> list[Span]:
-    spans, added = list(episode.annotations), []
+def _new_spans(before: list[Span], changes: Sequence[SpanChange], frames: int) -> list[Span]:
+    spans, added = list(before), []
     for change in changes:
         old, new, extra = change.old, change.new, {}
         if old:
             if (found := _find(spans, old)) is None:
                 raise ConflictError(f"somebody else has changed the span {old.text!r:.200}")
             extra = dict(spans.pop(found).extra)
-        if new and not (rows.clean(new.text) and new.start < new.end <= episode.num_frames):
-            raise UsageError(f"a span needs text, and frames between 0 and {episode.num_frames}")
+        if new and not (rows.clean(new.text) and new.start < new.end <= frames):
+            raise UsageError(f"a span needs text, and frames between 0 and {frames}")
         if new:
             added.append(Span(rows.clean(new.text), new.start, new.end, extra))
     spans += [span for span in added if span not in spans]  # a repeated request adds nothing
@@ -177,35 +174,12 @@ def _find(spans: Sequence[Span], piece: Piece) -> int | None:
     return next((i for i, s in enumerate(spans) if (s.text, s.start, s.end) == wanted), None)
 
 
-def _store_spans(db: EgoDB, row: rows.Row, episode: Episode, spans: list[Span]) -> rows.Row:
-    """The other files are copied inside the store: as links in a folder, by the bucket in S3."""
-    db.check_store()
-    store, source = db.stores.own, row["zarr_processed_path"]
-    old = Manifest.parse(store.get(manifest.manifest_key(source)))
-    with scratch(db.home / "scratch") as folder, ThreadPoolExecutor(8) as pool:
-        respan.write_spans(episode, spans, folder)
-        fresh = Manifest.of(folder).files
-        replaced = ("zarr.json", keys.ANNOTATIONS)
-        same = {n: entry for n, entry in old.files.items() if n.split("/")[0] not in replaced}
-        new = replace(old, files=dict(sorted({**same, **fresh}.items())))
-        stem = revision_stem(episode.id, new)
-        copies = {f"{stem}.zarr/{name}": f"{source}/{name}" for name in same}
-        copies[f"{stem}.mp4"] = row["zarr_mp4_path"]
-        puts: dict[str, Any] = {f"{stem}.zarr/{name}": folder / name for name in fresh}
-        puts[manifest.manifest_key(stem)] = new.dump()
-        list(pool.map(store.copy, copies.values(), copies))
-        list(pool.map(store.put, puts, puts.values()))
-        store.flush([*copies, *puts])
-    episode.annotations = tuple(spans)
-    files = dict(zip(_FILES, (new.checksum, f"{stem}.zarr", f"{stem}.mp4"), strict=True))
-    return {**files, "size_bytes": new.size, "segments": rows.segments(episode)}
-
-
 def _commit(
     user: access.User,
     seen: rows.Row,
     values: rows.Row,
     spans: tuple[dict[str, Any], ...] | None,
+    findings: list[dict[str, Any]] | None,
     reason: str,
     connection: sa.Connection,
 ) -> int | None:
@@ -222,7 +196,11 @@ def _commit(
     rows.index_texts(connection, [merged])
     latest = sa.select(r.findings).where(r.episode_hash == id).order_by(r.revision.desc())
     revision = {name: merged[name] for name in ("episode_hash", "revision", *_FILES)}
-    revision |= {"findings": connection.scalar(latest) or [], "reason": reason, "author": user.name}
+    findings = findings or connection.scalar(latest) or []
+    revision |= {"findings": findings, "reason": reason, "author": user.name}
+    if row["source"] == REGISTRY:
+        records.keep_imported_revision(connection, row)
+        values = values | {"edited": " ".join(sorted({*row["edited"].split(), *values}))}
     connection.execute(revisions.insert(), revision)
     values = values | {name: merged[name] for name in ("revision", "about_id", "annotation_id")}
     if "review" in values and row["status"] == "ready":

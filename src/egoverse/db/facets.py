@@ -2,15 +2,24 @@
 
 from typing import Any
 
-import sqlalchemy as sa
+import numpy as np
 
 from egoverse.db import rows
-from egoverse.db.egodb import EgoDB
+from egoverse.db.census import Seen
 from egoverse.db.filters import LISTED, USABLE, Filters, Where, parse_where
-from egoverse.db.tables import episodes
 from egoverse.errors import check_choice
 
-COLUMNS = ("task", "lab", "embodiment", "scene", "operator", "review", "license", "published")
+COLUMNS = (
+    "task",
+    "lab",
+    "embodiment",
+    "scene",
+    "operator",
+    "review",
+    "license",
+    "published",
+    "status",
+)
 QUALITY = {
     "left_tracked>=0.9": "Left hand tracked",
     "right_tracked>=0.9": "Right hand tracked",
@@ -22,32 +31,46 @@ QUALITY = {
 MAX_VALUES = 50
 
 
-def facet(db: EgoDB, filters: Filters, name: str, containing: str = "") -> list[dict[str, Any]]:
+def facet(seen: Seen, filters: Filters, name: str, containing: str = "") -> list[dict[str, Any]]:
     """The commonest values of a column under the other filters, or the `quality` conditions."""
     check_choice("facet", name, (*COLUMNS, "quality"))
+    wanted = seen.matching({key: test for key, test in filters.items() if key != name}, LISTED)
     if name == "quality":
-        tests = [Where(parse_where([condition]), {}).clause for condition in QUALITY]
-        counted = sa.select(*(sa.func.count().filter(test) for test in tests)).select_from(episodes)
-        (counts,) = db.catalog.rows(counted.where(Where(filters, LISTED, db.operator_alias).clause))
+        passed = (seen.rows.mask(Where(parse_where([test]), {}).clause) for test in QUALITY)
         return [
-            {"value": condition, "label": label, "count": count}
-            for (condition, label), count in zip(QUALITY.items(), counts, strict=True)
+            {"value": test, "label": label, "count": int(np.count_nonzero(wanted & mask))}
+            for (test, label), mask in zip(QUALITY.items(), passed, strict=True)
         ]
-    others = {key: test for key, test in filters.items() if key != name}
-    if rows.clean(containing):
-        others[name] = {"contains": containing}
-    column, count = episodes.c[name], sa.func.count()
-    statement = sa.select(column, count).where(Where(others, LISTED, db.operator_alias).clause)
-    found = db.catalog.rows(
-        statement.group_by(column).order_by(count.desc(), column).limit(MAX_VALUES)
-    )
+    values = seen.rows.names.get(name, np.array([False, True]))
+    counts = np.bincount(seen.rows.columns[name][wanted], minlength=len(values))
+    if part := rows.fold(containing):
+        counts *= np.array([part in rows.fold(str(value)) for value in values], bool)
+    found = commonest(values, counts, MAX_VALUES)
     return [{"value": value, "count": count} for value, count in found]
 
 
-def measure(db: EgoDB, filters: Filters) -> dict[str, Any]:
+def commonest(values: np.ndarray, counts: np.ndarray, limit: int) -> list[tuple[Any, int]]:
+    """Values with their counts. Those that are equally common come in their own order."""
+    kept = counts >= np.sort(np.append(counts[counts > 0], [1] * limit))[-limit]
+    pairs = zip(values[kept].tolist(), counts[kept].tolist(), strict=True)
+    return sorted(pairs, key=lambda pair: (-pair[1], pair[0]))[:limit]
+
+
+def measure(seen: Seen, filters: Filters) -> dict[str, Any]:
     """How many episodes are `listed`; and the number, hours and bytes that a selection takes."""
-    e, usable = episodes.c, Where(filters, USABLE, db.operator_alias).clause
-    sums = sa.select(sa.func.count(), sa.func.sum(e.duration_s), sa.func.sum(e.size_bytes))
-    ((count, seconds, size),) = db.catalog.rows(sums.select_from(episodes).where(usable))
-    amounts = {"episodes": count, "hours": (seconds or 0) / 3600, "bytes": int(size or 0)}
-    return {"listed": db.count(filters), **amounts}
+    usable, columns = seen.matching(filters, USABLE), seen.rows.columns
+    return {
+        "listed": int(seen.matching(filters, LISTED).sum()),
+        "episodes": int(usable.sum()),
+        "hours": float(columns["duration_s"][usable].sum() / 3600),
+        "bytes": int(columns["size_bytes"][usable].sum()),
+    }
+
+
+def states(seen: Seen) -> dict[str, int]:
+    """How many episodes are in each state, as `egoverse status` counts them."""
+    others = facet(seen, {"review": {"not": "rejected"}}, "status")
+    counts = {one["value"]: one["count"] for one in others}
+    counts["rejected"] = int(seen.matching({"review": "rejected"}, LISTED).sum())
+    counts["withdrawn"] = int(seen.matching({"is_deleted": True}, {}).sum())
+    return {state: count for state, count in sorted(counts.items()) if count}

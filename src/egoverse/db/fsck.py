@@ -54,7 +54,9 @@ def fsck(db: EgoDB, *, deep: bool = False, imported: bool = False) -> list[Probl
         problems = [*_check_revisions(db, deep, pool), *_check_raw(db, deep, pool)]
         if imported:
             e = episodes.c
-            live = (e.source == REGISTRY) & (e.status == "ready") & ~e.is_deleted
+            live = (
+                (e.source == REGISTRY) & (e.checksum == "") & (e.status == "ready") & ~e.is_deleted
+            )
             found = db.catalog.rows(sa.select(e.episode_hash, e.zarr_processed_path).where(live))
             checks = (partial(_check_imported, db, *row) for row in found)
             problems += _run(pool, checks, "Checking imported episodes")
@@ -126,17 +128,14 @@ def _check_revision(
 ) -> Problem | None:
     try:
         manifest = Manifest.parse(store.get(manifest_key(key)), checksum)
-        entries = {f"{key}/{name}": entry for name, entry in manifest.files.items()}
+        entries = {manifest.key_of(key, name): entry for name, entry in manifest.files.items()}
         if manifest.preview:
-            entries[f"{key.removesuffix('.zarr')}.mp4"] = manifest.preview
+            entries[f"{(manifest.base or key).removesuffix('.zarr')}.mp4"] = manifest.preview
+        if manifest.base:
+            sizes = {**sizes, **{m["path"]: m["size"] for m in store.list(_folder(manifest.base))}}
         for path, entry in entries.items():
-            _compare(
-                store,
-                path.removeprefix(f"{_folder(key)}/"),
-                {path: entry.size},
-                sizes,
-                deep * entry.sha256,
-            )
+            name = path.removeprefix(f"{_folder(path)}/")
+            _compare(store, name, {path: entry.size}, sizes, deep * entry.sha256)
     except (DataError, FileNotFoundError) as error:
         return Problem("damaged", id, key, str(error))
     return None

@@ -27,10 +27,16 @@ def head_key(episode_key: str) -> str:
     return episode_key.rpartition("/")[0] + "/head.bin"
 
 
-def pack(folder: Path, manifest: Manifest) -> bytes:
-    """Two lines of JSON, then the bytes. Poses count as small; keypoints and pictures do not."""
+def pack(folder: Path, manifest: Manifest, known: Mapping[str, bytes] | None = None) -> bytes:
+    """Two lines of JSON, then the bytes. Poses count as small; keypoints and pictures do not.
+
+    The parts that are `known` from an earlier head need no file in `folder`.
+    """
     small, parts = min(max(_SMALL_BYTES, manifest.size // 200), _MAX_BYTES), []
     for name, (size, *_) in manifest.files.items():
+        if known is not None and name not in manifest.own:
+            parts.append(known.get(name, b""))
+            continue
         kept = size if size <= small else min(size // 500 + 8192, _MAX_BYTES)
         with (folder / name).open("rb") as file:
             file.seek(size - kept)

@@ -173,7 +173,7 @@ def publish(
     errors = [finding for finding in findings if finding.severity == "error"]
     if fatal := [finding.message for finding in errors if finding.check in _FATAL_CHECKS]:
         raise DataError(f"episode {episode_id}: {'; '.join(fatal[:3])}")
-    preview = _preview(episode, path, folder)
+    preview = make_preview(episode, path, folder)
     if any(episode.attrs.get(name) not in (None, "", metadata.operator) for name in _PERSONAL):
         path = _renamed(path, metadata.operator, folder / "renamed")
         files = Manifest({**files.files, "zarr.json": manifest.measure(path / "zarr.json")})
@@ -191,6 +191,11 @@ def publish(
     return Product(columns, described, list(map(asdict, findings)), report.fingerprint, rejection)
 
 
+def quick_findings(episode: Episode) -> list[dict[str, Any]]:
+    """For an episode that no worker has checked. No picture is decoded."""
+    return [asdict(finding) for finding in assess(episode, pictures=False).findings]
+
+
 def _finite(value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -200,7 +205,7 @@ def _check_embodiment(episode: Episode, claimed: object) -> None:
         raise DataError(f"it was described as {claimed}, but it holds {episode.embodiment.name}")
 
 
-def _preview(episode: Episode, path: Path, folder: Path) -> Path:
+def make_preview(episode: Episode, path: Path, folder: Path) -> Path:
     """A video beside the episode may carry sound and a place, so only its pictures are taken."""
     beside, preview = preview_path(path), folder / "preview.mp4"
     for candidate in (beside, beside.with_stem(f"{beside.stem}_video")):

@@ -12,38 +12,52 @@ from egoverse.db.tables import episodes, jobs
 from egoverse.errors import UsageError
 
 MAX_SHOWN = 50
+_UNDONE = jobs.c.state.in_(("queued", "waiting", "failed"))
+_KIND = sa.case(
+    (episodes.c.is_deleted, "withdrawn"),
+    (episodes.c.review == "rejected", "rejected"),
+    else_=episodes.c.status,
+)
 
 
 def status(db: EgoDB) -> dict[str, Any]:
     """How many episodes and jobs are in each state, and why some are not done."""
-    e, j = episodes.c, jobs.c
-    kind = sa.case(
-        (e.is_deleted, "withdrawn"), (e.review == "rejected", "rejected"), else_=e.status
-    )
     with db.catalog.read() as connection:
-        running = (j.holder != "") & (j.due > now(connection))
-        state = sa.case((running, "running"), else_=j.state).label("state")
+        counts = _tally(connection, _KIND), _tally(connection, _job_state(connection))
+        return {"episodes": counts[0], "jobs": counts[1], "problems": _problems(connection)}
 
-        def tally(label: Any) -> dict[str, int]:
-            labels = sa.select(label.label("name")).subquery()
-            counted = sa.select(labels.c.name, sa.func.count()).group_by(labels.c.name)
-            return {name: count for name, count in sorted(connection.execute(counted))}  # noqa: C416
 
-        stuck = sa.select(j.episode_hash, state, j.error).where(j.state != "done", j.error != "")
-        unusable = sa.select(e.episode_hash, kind, e.zarr_processing_error).where(
-            e.zarr_processing_error != "",
-            ~e.is_deleted,
-            ~sa.exists().where(j.episode_hash == e.episode_hash, j.state != "done"),
-        )
-        problems = [
-            dict(zip(("episode_hash", "state", "error"), row, strict=True))
-            for query in (
-                stuck.order_by(j.state, j.episode_hash),
-                unusable.order_by(e.episode_hash),
-            )
-            for row in connection.execute(query.limit(MAX_SHOWN))
-        ]
-        return {"episodes": tally(kind), "jobs": tally(state), "problems": problems}
+def backlog(db: EgoDB) -> dict[str, Any]:
+    """The part of `status` that is about unfinished work, and so is quick on any catalog."""
+    with db.catalog.read() as connection:
+        counts = _tally(connection, _job_state(connection), _UNDONE)
+        return {"jobs": counts, "problems": _problems(connection)}
+
+
+def _job_state(connection: sa.Connection) -> sa.Case[str]:
+    j = jobs.c
+    return sa.case(((j.holder != "") & (j.due > now(connection)), "running"), else_=j.state)
+
+
+def _tally(connection: sa.Connection, label: Any, *among: Any) -> dict[str, int]:
+    labels = sa.select(label.label("name")).where(*among).subquery()
+    counted = sa.select(labels.c.name, sa.func.count()).group_by(labels.c.name)
+    return {name: count for name, count in sorted(connection.execute(counted))}  # noqa: C416
+
+
+def _problems(connection: sa.Connection) -> list[dict[str, str]]:
+    e, j = episodes.c, jobs.c
+    stuck = sa.select(j.episode_hash, _job_state(connection), j.error).where(_UNDONE, j.error != "")
+    unusable = sa.select(e.episode_hash, _KIND, e.zarr_processing_error).where(
+        e.zarr_processing_error != sa.literal_column("''"),  # as its partial index has it
+        ~e.is_deleted,
+        ~sa.exists().where(j.episode_hash == e.episode_hash, _UNDONE),
+    )
+    return [
+        dict(zip(("episode_hash", "state", "error"), row, strict=True))
+        for query in (stuck.order_by(j.state, j.episode_hash), unusable.order_by(e.episode_hash))
+        for row in connection.execute(query.limit(MAX_SHOWN))
+    ]
 
 
 def retry_now(db: EgoDB) -> None:

@@ -108,13 +108,19 @@ def create(connection: sa.Connection, episode_id: str, bundle: Bundle, parent: s
     """A new row. An imported one of that id becomes ours, and keeps what was not stated anew."""
     ours = {"source": bundle.format, "content_hash": bundle.content_hash, "parent": parent}
     if old := get(connection, episode_id):
-        names = ("episode_hash", "revision", "zarr_processed_path", "zarr_mp4_path")
-        insert_new(connection, revisions, [{n: old[n] for n in names}] if old["revision"] else [])
+        keep_imported_revision(connection, old)
         update(connection, episode_id, **ours, **stated(bundle))
         return
     row = {"episode_hash": episode_id, **described(bundle), **ours, "status": "queued"}
     rows.index_texts(connection, [row])
     connection.execute(episodes.insert(), row)
+
+
+def keep_imported_revision(connection: sa.Connection, row: rows.Row) -> None:
+    """Before another revision follows an imported one, note it for the pins that name it."""
+    names = ("episode_hash", "revision", "zarr_processed_path", "zarr_mp4_path")
+    revision = {name: row[name] for name in names} | {"reason": "imported"}
+    insert_new(connection, revisions, [revision] if row["revision"] else [])
 
 
 def improves(connection: sa.Connection, row: rows.Row, bundle: Bundle) -> Bundle | None:

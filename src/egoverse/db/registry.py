@@ -20,7 +20,7 @@ from egoverse.db.details import parse_list
 from egoverse.db.egodb import EgoDB
 from egoverse.db.filters import typed
 from egoverse.db.manifest import check_names, digest_of
-from egoverse.db.tables import REGISTRY, episodes, withdrawals
+from egoverse.db.tables import REGISTRY, episodes, revisions, withdrawals
 from egoverse.embodiments import Embodiment
 from egoverse.errors import DataError, UsageError
 from egoverse.formats.tables import open_table
@@ -198,9 +198,8 @@ def _literal(text: str) -> Any:
 
 def _merge(db: EgoDB, batch: list[rows.Row], connection: sa.Connection) -> dict[str, int]:
     e, w, ids = episodes.c, withdrawals.c, [row["episode_hash"] for row in batch]
-    current = sa.select(
-        e.episode_hash, e.source, e.content_hash, e.revision, e.zarr_processed_path, e.num_frames
-    )
+    names = "episode_hash source content_hash revision edited zarr_processed_path num_frames"
+    current = sa.select(*(e[name] for name in names.split()))
     present = {row[0]: row for row in rows_of(connection, current, e.episode_hash, ids)}
     withdrawn = sa.select(w.name).where(w.kind == "episode")
     gone = {row[0] for row in rows_of(connection, withdrawn, w.name, ids)}
@@ -217,16 +216,30 @@ def _merge(db: EgoDB, batch: list[rows.Row], connection: sa.Connection) -> dict[
         elif not old:
             new.append(row | {"revision": int(row["status"] == "ready")})
         elif old.content_hash != row["content_hash"]:
-            moved = old[-2:] != (row["zarr_processed_path"], row["num_frames"])
-            revised = {"revision": old.revision + moved, "updated_at": datetime.now(UTC)}
-            changed.append(row | revised | {"id": id})
+            changed.append(_follow(connection, old, row))
     rows.index_texts(connection, [*new, *changed])
     if new:
         connection.execute(episodes.insert(), new)
-    if changed:
-        connection.execute(episodes.update().where(e.episode_hash == sa.bindparam("id")), changed)
+    for keys in {tuple(row) for row in changed}:
+        alike = [row for row in changed if tuple(row) == keys]
+        connection.execute(episodes.update().where(e.episode_hash == sa.bindparam("id")), alike)
     unchanged = len(batch) - len(new) - len(changed) - kept
     return {"new": len(new), "changed": len(changed), "unchanged": unchanged, "kept": kept}
+
+
+def _follow(connection: sa.Connection, old: sa.Row, row: rows.Row) -> rows.Row:
+    """A row as its registry now has it, but for the columns that people have edited here."""
+    id, r = old.episode_hash, revisions.c
+    if old.edited:
+        edited = sa.select(*(episodes.c[name] for name in old.edited.split()))
+        row = row | connection.execute(edited.where(episodes.c.episode_hash == id)).one()._asdict()
+    if row.get("checksum"):  # its files are ours now
+        row["status"] = "ready"
+    moved = old[-2:] != (row["zarr_processed_path"], row["num_frames"])
+    if moved and old.edited:  # no pin may take the new files for those that it named
+        gone = revisions.update().where(r.episode_hash == id, r.checksum == "")
+        connection.execute(gone, {"zarr_processed_path": "", "zarr_mp4_path": ""})
+    return row | {"id": id, "revision": old.revision + moved, "updated_at": datetime.now(UTC)}
 
 
 def _prune(seen: Mapping[str, str], connection: sa.Connection) -> int:

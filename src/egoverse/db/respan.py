@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,17 @@ def in_frames(kept: Sequence[dict[str, Any]], episode: Episode) -> list[Span]:
         return min(round(seconds * episode.fps), episode.num_frames)
 
     return [Span(s["text"], frame(s["start_s"]), frame(s["end_s"]), s["extra"]) for s in kept]
+
+
+def current(row: Mapping[str, Any], episode: Episode) -> list[Span]:
+    """An episode's spans or, if its files have none, those that its registry lists."""
+    listed = [
+        {"text": s["label"], "start_s": s["start_seconds"], "end_s": s["end_seconds"], "extra": {}}
+        for s in row["segments"] or ()
+    ]
+    return list(episode.annotations) or [
+        s for s in in_frames(listed, episode) if 0 <= s.start < s.end
+    ]
 
 
 def write_spans(episode: Episode, spans: Sequence[Span], folder: Path) -> None:

@@ -7,6 +7,9 @@ import sqlalchemy as sa
 
 VERSION = "1"
 
+TURN = "egoverse_turn"
+"""A writing connection's option: a number above that of each earlier change to an episode."""
+
 schema = sa.MetaData()
 
 
@@ -32,6 +35,10 @@ def _time(name: str) -> sa.Column[Any]:
     """SQLite's own default is text in another form, which compares wrongly with ours."""
     defaults: Any = {"default": lambda: datetime.now(UTC), "server_default": sa.func.now()}
     return sa.Column(name, sa.DateTime(timezone=True), nullable=False, **defaults)
+
+
+def _turn(context: Any) -> int:
+    return int(context.execution_options.get(TURN, 0))
 
 
 def _episode() -> sa.Column[Any]:
@@ -87,13 +94,20 @@ episodes = sa.Table(
     sa.Column("content_hash", _Text),
     _column("about_id", sa.BigInteger, 0),
     _column("annotation_id", sa.BigInteger, 0),
+    *_texts("edited"),  # names of the columns in which people have overruled a registry
+    sa.Column(
+        "turn", sa.BigInteger, nullable=False, server_default="0", default=_turn, onupdate=_turn
+    ),
 )
-INTERNAL = ("content_hash", "about_id", "annotation_id")
+INTERNAL = ("content_hash", "about_id", "annotation_id", "edited", "turn")
 COLUMNS = {column.name: column for column in episodes.c if column.name not in INTERNAL}
 
 _STATE = "status is_eval review is_deleted published"
 _live = episodes.c.is_deleted == sa.false()
 sa.Index("by_content", episodes.c.content_hash, unique=True)
+sa.Index("by_turn", episodes.c.turn)
+_faulty = episodes.c.zarr_processing_error != ""
+sa.Index("by_fault", episodes.c.episode_hash, sqlite_where=_faulty, postgresql_where=_faulty)
 # A count or a page reads one of these, and not the table, whose rows are five times as wide.
 # Those that hold only values which repeat are a tenth of the size again on PostgreSQL.
 for _names in (
@@ -201,6 +215,31 @@ changes = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     _time("created_at"),
     *_texts("author action lab subject"),
+)
+
+offers = sa.Table(
+    "offers",
+    schema,
+    # The uploads that were announced lately, which count against their users' quotas.
+    sa.Column("id", sa.Integer, primary_key=True),
+    _time("created_at"),
+    *_texts("user_name folder"),  # no folder once it is complete
+    _column("size_bytes", sa.BigInteger, 0),
+    sa.Index("by_user", "user_name", "folder"),
+)
+
+results = sa.Table(
+    "results",
+    schema,
+    # One row for each scored rollout on a real robot; `results.Result` describes the columns.
+    sa.Column("lab", _Text, primary_key=True),
+    sa.Column("sheet", _Text, primary_key=True),
+    sa.Column("rollout", sa.Integer, primary_key=True, autoincrement=False),
+    *_texts("task protocol metric robot method domain scene stopped failure notes"),
+    *(_column(name, sa.Integer, 0) for name in ("planned", "method_rank", "start", "possible")),
+    _column("objects", sa.JSON, "'[]'"),
+    _column("stages", sa.JSON, "'{}'"),
+    sa.Column("success", sa.Boolean),
 )
 
 facts = sa.Table("facts", schema, sa.Column("name", _Text, primary_key=True), *_texts("value"))

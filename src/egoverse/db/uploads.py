@@ -8,6 +8,7 @@ name, so that nobody can claim or overwrite another's files by naming their chec
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,13 @@ import sqlalchemy as sa
 
 from egoverse import formats
 from egoverse.config import Config
-from egoverse.db import access, manifest, records, rows
+from egoverse.db import access, manifest, quotas, records, rows
 from egoverse.db.access import EVERY_LAB, ForbiddenError, User
 from egoverse.db.bundles import BUNDLES, Bundle, Uploader
 from egoverse.db.details import Details
 from egoverse.db.egodb import EgoDB
 from egoverse.db.processing import recognise
+from egoverse.db.quotas import TooLargeError
 from egoverse.db.scratch import scratch
 from egoverse.db.tables import REGISTRY, withdrawals
 from egoverse.episode.video_read import SUFFIXES
@@ -36,8 +38,11 @@ KEY = "^[0-9a-f]{16,64}$"
 _PIECES_PER_ANSWER = 256
 
 
-class TooLargeError(UsageError):
-    pass
+@dataclass(frozen=True)
+class Limits:
+    upload_bytes: int = MAX_BYTES
+    daily_bytes: int = quotas.DAILY_BYTES
+    """For each user, in any 24 hours."""
 
 
 class Video(Config):
@@ -60,7 +65,14 @@ def piece_key(user: User, key: str, index: int) -> str:
     return f"{_folder(user, key)}/{index}"
 
 
-def receive(db: EgoDB, user: User, offer: Offer, max_bytes: int = MAX_BYTES) -> dict[str, Any]:
+def put_piece(db: EgoDB, user: User, key: str, index: int, data: bytes) -> None:
+    size = quotas.offered(db, user, _folder(user, key))
+    if len(data) > min(PIECE_BYTES, size - index * PIECE_BYTES) or not data:
+        raise TooLargeError("this piece is no part of an upload that was offered")
+    db.stores.own.put(piece_key(user, key, index), data)
+
+
+def receive(db: EgoDB, user: User, offer: Offer, limits: Limits) -> dict[str, Any]:
     """The `missing` pieces of the files, joined in order of name; or else what was `added`."""
     if bool(offer.bundles) == bool(offer.video):
         raise UsageError("an upload offers either bundles or a video")
@@ -69,7 +81,7 @@ def receive(db: EgoDB, user: User, offer: Offer, max_bytes: int = MAX_BYTES) -> 
         details = offer.video.details
         details = details.model_copy(update={"lab": _lab(user, details.lab or "")})
         sizes = {_video_name(offer.video.name): offer.video.size}
-    if (total := sum(sizes.values())) > max_bytes:
+    if (total := sum(sizes.values())) > (max_bytes := limits.upload_bytes):
         raise TooLargeError(f"{total / 2**30:,.1f} GiB is past the limit of {max_bytes / 2**30:g}")
     db.check_store()
     bundles = [_admitted(db, user, bundle) for bundle in offer.bundles]
@@ -78,6 +90,7 @@ def receive(db: EgoDB, user: User, offer: Offer, max_bytes: int = MAX_BYTES) -> 
     known = [_known(db, user, bundle) for bundle in bundles]
     if known and all(known):
         return {"missing": [], "added": known}
+    quotas.reserve(db, user, folder, total, limits.daily_bytes)
     have = {meta["path"]: meta["size"] for meta in store.list(folder)}
     pieces = [
         {"index": index, "start": start, "size": min(PIECE_BYTES, total - start)}
@@ -100,6 +113,7 @@ def receive(db: EgoDB, user: User, offer: Offer, max_bytes: int = MAX_BYTES) -> 
             store.delete_below(folder)
             raise DataError(str(error).replace(f"{root}/", "")) from None
     store.delete_below(folder)
+    quotas.close(db, user, folder)
     return {"missing": [], "added": added}
 
 
@@ -107,6 +121,7 @@ def sweep(db: EgoDB) -> None:
     """Delete the pieces of uploads that were given up."""
     store, edge = db.stores.own, datetime.now(UTC) - KEPT
     store.delete([meta["path"] for meta in store.list(UPLOADS) if meta["last_modified"] < edge])
+    quotas.forget(db, edge)
 
 
 def unfinished(db: EgoDB, operator: str) -> list[str]:

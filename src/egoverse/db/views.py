@@ -34,11 +34,6 @@ class View(EgoDB):
     def __repr__(self) -> str:
         return f"that {self.user.name} sees"
 
-    @property
-    def rights(self) -> tuple[object, ...]:
-        """Equal for two views that give the same answers."""
-        return tuple(self.user.labs()), bool(self.user.labs("contributor"))
-
     def operator_alias(self, name: str) -> str:
         """A mere viewer cannot test whether a name is a demonstrator's."""
         return self.whole.operator_alias(name) if self.user.labs("contributor") else name

@@ -145,5 +145,8 @@ def _mark(
     ]
     shared = {id for _, id in rows_of(connection, _live_raw(), raw_files.c.key, keys)}
     shared |= {row.parent for row in old} - {"", *ids}
-    elsewhere = [row[0] for row in old if row[0].startswith("s3://")]
+    earlier = rows_of(
+        connection, sa.select(revisions.c.zarr_processed_path), revisions.c.episode_hash, ids
+    )
+    elsewhere = sorted({row[0] for row in (*old, *earlier) if row[0].startswith("s3://")})
     return Withdrawn(ids, elsewhere, sorted(shared))

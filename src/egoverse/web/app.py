@@ -12,10 +12,10 @@ from fastapi.staticfiles import StaticFiles
 
 from egoverse.db.access import ForbiddenError, NotFoundError
 from egoverse.db.editing import ConflictError
-from egoverse.db.uploads import TooLargeError
+from egoverse.db.quotas import TooLargeError
 from egoverse.errors import DataError, EgoVerseError, UsageError
 from egoverse.web.guard import Guard
-from egoverse.web.routes import accounts, catalog, episode, files, login, uploads
+from egoverse.web.routes import accounts, catalog, episode, files, login, results, uploads
 from egoverse.web.site import Site, TheSite, cookie_name, logged_in
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def create_app(site: Site) -> FastAPI:
     app.add_middleware(Guard)
     app.include_router(login.router)
     behind_login = [Depends(logged_in)]
-    for part in (catalog, episode, files, uploads, accounts):
+    for part in (catalog, episode, files, uploads, results, accounts):
         app.include_router(part.router, prefix="/api", dependencies=behind_login)
     app.add_api_route(
         "/api/openapi.json",

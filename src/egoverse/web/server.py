@@ -70,8 +70,8 @@ class Server:
         while not self._stopped.is_set():
             site.arrived.clear()
             try:
-                if site.converts and run_pass(site.db, runner, eager=False):
-                    site.memo.clear()
+                if site.converts:
+                    run_pass(site.db, runner, eager=False)
                 if time.monotonic() > next_sweep:
                     uploads.sweep(site.db)
                     next_sweep = time.monotonic() + _SWEEP_S

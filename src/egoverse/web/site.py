@@ -1,31 +1,26 @@
 """What a running server holds, and how a request finds its user."""
 
 import hmac
-import json
 import os
 import threading
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import anyio
-import sqlalchemy as sa
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from egoverse.db import access, uploads
 from egoverse.db.access import OWNER, ForbiddenError, User
+from egoverse.db.census import Census, Seen
 from egoverse.db.egodb import EgoDB
 from egoverse.db.filters import parse_where
-from egoverse.db.tables import episodes
 from egoverse.db.views import View
 from egoverse.errors import UsageError
-from egoverse.web.memo import Memo
 
 OWN_PAGE_HEADER = "X-Egoverse"
 """Another site's page cannot send it, so it cannot act with a visitor's cookie."""
 _LISTS = (os.cpu_count() or 1) + 1
-LARGE = 20_000
-"""With fewer rows than this, every count is fresh."""
 _NOT_FILTERS = frozenset({"where", "limit", "after", "containing"})
 
 
@@ -36,13 +31,15 @@ class Site:
     """The plain folder that is shown, if any. Nothing in it can be changed."""
     converts: bool = False
     """Whether this server runs a worker."""
-    max_upload_bytes: int = uploads.MAX_BYTES
+    limits: uploads.Limits = field(default_factory=uploads.Limits)
     owner_token: str = field(default_factory=access.new_secret, repr=False)
     """It is never stored, and ends with the process."""
-    memo: Memo = field(default_factory=Memo)
     listing: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(_LISTS))
     """Lists take turns. Sharing the cores among all of them makes the slowest far slower."""
     arrived: threading.Event = field(default_factory=threading.Event)
+
+    def __post_init__(self) -> None:
+        self.census = Census(self.db)
 
     def identify(self, token: str) -> User:
         if hmac.compare_digest(access.digest(token), access.digest(self.owner_token)):
@@ -76,6 +73,13 @@ def logged_in(request: Request, site: TheSite, bearer: _Bearer) -> View:
 TheView = Annotated[View, Depends(logged_in)]
 
 
+def _seen(site: TheSite, view: TheView) -> Seen:
+    return site.census.seen_by(view)
+
+
+TheCensus = Annotated[Seen, Depends(_seen)]
+
+
 async def changeable(site: TheSite) -> None:
     if site.folder:
         raise ForbiddenError("a plain folder is only shown; 'egoverse add' it to change anything")
@@ -104,11 +108,3 @@ async def _filters(
 
 
 TheFilters = Annotated[dict[str, Any], Depends(_filters)]
-
-
-def remembered(site: Site, view: View, question: Any, *arguments: Any) -> Any:
-    """`question(view, *arguments)`, which on a large catalog is shared among equal rights."""
-    if not site.db.catalog.rows(sa.select(episodes.c.episode_hash).offset(LARGE).limit(1)):
-        return question(view, *arguments)
-    key = question.__name__, view.rights, json.dumps(arguments)
-    return site.memo.get(key, lambda: question(view, *arguments))

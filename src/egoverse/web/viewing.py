@@ -7,11 +7,11 @@ from typing import Any
 import cv2
 import numpy as np
 
+from egoverse.db import respan
 from egoverse.db.rows import Row
 from egoverse.db.stores import Stores
 from egoverse.embodiments import SIDES, hand
 from egoverse.episode import Episode, keys, pictures
-from egoverse.episode.quality import assess
 from egoverse.episode.reader import NoCameraPoseError
 from egoverse.errors import DataError, UsageError
 from egoverse.geometry.resampling import max_gap_s
@@ -34,8 +34,9 @@ def _open(stores: Stores, path: str, checksum: str, id: str) -> Episode:
     return Episode(stores.files(path, checksum), id)
 
 
-def describe(episode: Episode) -> dict[str, Any]:
+def describe(row: Row, episode: Episode) -> dict[str, Any]:
     """It reads no signal, so the first frame need not wait for them."""
+    spans = respan.current(row, episode)
     return {
         "frames": episode.num_frames,
         "fps": episode.fps,
@@ -45,7 +46,7 @@ def describe(episode: Episode) -> dict[str, Any]:
         "breaks": episode.breaks,
         "cameras": [_camera(episode, name) for name in episode.cameras],
         "signals": [{"key": key, **asdict(keys.info(key))} for key in episode.keys],
-        "spans": [{"text": s.text, "start": s.start, "end": s.end} for s in episode.annotations],
+        "spans": [{"text": s.text, "start": s.start, "end": s.end} for s in spans],
     }
 
 
@@ -70,11 +71,6 @@ def signal(episode: Episode, key: str) -> np.ndarray:
         return np.full((episode.num_frames, 7), np.nan, "<f4")
     grouped = values.reshape(*valid.shape, -1)
     return np.where(valid[..., None], grouped, np.nan).astype("<f4")
-
-
-def findings(episode: Episode) -> list[dict[str, Any]]:
-    """For an episode that no worker has checked."""
-    return [asdict(finding) for finding in assess(episode, pictures=False).findings]
 
 
 def thumbnail(episode: Episode) -> bytes:

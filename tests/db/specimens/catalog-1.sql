@@ -68,9 +68,11 @@ CREATE TABLE episodes (
 	content_hash TEXT,
 	about_id BIGINT DEFAULT 0 NOT NULL,
 	annotation_id BIGINT DEFAULT 0 NOT NULL,
+	edited TEXT DEFAULT '' NOT NULL,
+	turn BIGINT DEFAULT '0' NOT NULL,
 	PRIMARY KEY (episode_hash)
 );
-INSERT INTO "episodes" VALUES('e0000','','rl2','fold','human_bimanual','','',300,'','','[]','s3://elsewhere/e0000.zarr','','',0,0,-1.0,1,'',NULL,'2027-01-02 06:41:38.062814','2027-01-02 06:41:38.062909','ready','','registry','','','',1,10.0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'[]','',0,'registry:b473bdae671a0f6022e12169',3368817956354262582,0);
+INSERT INTO "episodes" VALUES('e0000','','rl2','fold','human_bimanual','','',300,'','','[]','s3://elsewhere/e0000.zarr','','',0,0,-1.0,1,'',NULL,'2027-01-02 06:41:38.062814','2027-01-02 06:41:38.062909','ready','','registry','','','',1,10.0,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'[]','',0,'registry:b473bdae671a0f6022e12169',3368817956354262582,0,'',0);
 CREATE TABLE facts (
 	name TEXT NOT NULL,
 	value TEXT DEFAULT '' NOT NULL,
@@ -95,10 +97,41 @@ CREATE TABLE likeness (
 	episode_hash TEXT NOT NULL,
 	PRIMARY KEY ("key", episode_hash)
 );
+CREATE TABLE offers (
+	id INTEGER NOT NULL,
+	created_at DATETIME DEFAULT CURRENT_TIMESTAMP NOT NULL,
+	user_name TEXT DEFAULT '' NOT NULL,
+	folder TEXT DEFAULT '' NOT NULL,
+	size_bytes BIGINT DEFAULT 0 NOT NULL,
+	PRIMARY KEY (id)
+);
 CREATE TABLE raw_files (
 	episode_hash TEXT NOT NULL,
 	"key" TEXT NOT NULL,
 	PRIMARY KEY (episode_hash, "key")
+);
+CREATE TABLE results (
+	lab TEXT NOT NULL,
+	sheet TEXT NOT NULL,
+	rollout INTEGER NOT NULL,
+	task TEXT DEFAULT '' NOT NULL,
+	protocol TEXT DEFAULT '' NOT NULL,
+	metric TEXT DEFAULT '' NOT NULL,
+	robot TEXT DEFAULT '' NOT NULL,
+	method TEXT DEFAULT '' NOT NULL,
+	domain TEXT DEFAULT '' NOT NULL,
+	scene TEXT DEFAULT '' NOT NULL,
+	stopped TEXT DEFAULT '' NOT NULL,
+	failure TEXT DEFAULT '' NOT NULL,
+	notes TEXT DEFAULT '' NOT NULL,
+	planned INTEGER DEFAULT 0 NOT NULL,
+	method_rank INTEGER DEFAULT 0 NOT NULL,
+	start INTEGER DEFAULT 0 NOT NULL,
+	possible INTEGER DEFAULT 0 NOT NULL,
+	objects JSON DEFAULT '[]' NOT NULL,
+	stages JSON DEFAULT '{}' NOT NULL,
+	success BOOLEAN,
+	PRIMARY KEY (lab, sheet, rollout)
 );
 CREATE TABLE revisions (
 	episode_hash TEXT NOT NULL,
@@ -144,20 +177,23 @@ CREATE TABLE withdrawals (
 	created_at DATETIME DEFAULT CURRENT_TIMESTAMP NOT NULL,
 	PRIMARY KEY (kind, name)
 );
-CREATE INDEX by_lab ON episodes (lab, embodiment, episode_hash, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_embodiment ON episodes (embodiment, lab, rig_name, license, num_frames, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_task ON episodes (task, lab, embodiment, num_frames, scene, operator, about_id, annotation_id, episode_hash, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE INDEX by_about_id ON episodes (about_id, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_operator ON episodes (operator, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_created_at ON episodes (created_at, license, source, lab, embodiment, num_frames, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_lab ON episodes (lab, embodiment, episode_hash, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE INDEX by_duration_s ON episodes (duration_s, lab, embodiment, size_bytes, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_scene ON episodes (scene, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_recording ON episodes (recording, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_fault ON episodes (episode_hash) WHERE zarr_processing_error != '';
 CREATE INDEX by_left_tracked ON episodes (left_tracked, right_tracked, left_in_view, right_in_view, frozen_share, swapped_share, dark_share, blurred_share, idle_share, jitter_mm, bone_change_mm, palm_error_deg, teleports, time_gaps, wrong_units, active_hand, mobility, duplicate_of, lab, embodiment, task, num_frames, duration_s, scene, operator, about_id, annotation_id, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_operator ON episodes (operator, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_recording ON episodes (recording, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_scene ON episodes (scene, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_created_at ON episodes (created_at, license, source, lab, embodiment, num_frames, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_turn ON episodes (turn);
 CREATE INDEX by_annotation_id ON episodes (annotation_id, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_embodiment ON episodes (embodiment, lab, rig_name, license, num_frames, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE UNIQUE INDEX by_content ON episodes (content_hash);
+CREATE INDEX by_task ON episodes (task, lab, embodiment, num_frames, scene, operator, about_id, annotation_id, episode_hash, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE INDEX by_state ON jobs (state, claims, episode_hash);
 CREATE INDEX by_key ON raw_files ("key");
 CREATE INDEX by_episode ON likeness (episode_hash);
 CREATE UNIQUE INDEX by_digest ON tokens (digest);
+CREATE INDEX by_user ON offers (user_name, folder);
 COMMIT;

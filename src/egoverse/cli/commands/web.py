@@ -24,7 +24,17 @@ from egoverse.extras import needs_extra
     metavar="GIB",
     help="The largest recording that it takes.",
 )
-def command(folder: Path | None, host: str, port: int, no_worker: bool, max_upload: float) -> None:
+@click.option(
+    "--quota",
+    type=click.FloatRange(0, 1 << 20, min_open=True),
+    default=500,
+    show_default=True,
+    metavar="GIB",
+    help="What each user may upload in 24 hours.",
+)
+def command(
+    folder: Path | None, host: str, port: int, no_worker: bool, max_upload: float, quota: float
+) -> None:
     """Browse, curate and contribute in a browser, and serve the API at /api/episodes.
 
     It shows the configured EgoDB or, without changing it, a FOLDER of episodes. Open the link that
@@ -33,6 +43,7 @@ def command(folder: Path | None, host: str, port: int, no_worker: bool, max_uplo
     from egoverse import settings
     from egoverse.db import EgoDB
     from egoverse.db.scratch import scratch
+    from egoverse.db.uploads import Limits
 
     with needs_extra("web"):
         from egoverse.web.folder_site import folder_site
@@ -44,10 +55,12 @@ def command(folder: Path | None, host: str, port: int, no_worker: bool, max_uplo
             home = stack.enter_context(scratch(settings.cache_dir("scratch")))
             site = folder_site(folder.absolute(), home)
         else:
-            site = Site(EgoDB(), converts=not no_worker, max_upload_bytes=int(max_upload * 2**30))
+            limits = Limits(int(max_upload * 2**30), int(quota * 2**30))
+            site = Site(EgoDB(), converts=not no_worker, limits=limits)
             site.db.catalog.analyze_if_grown()
             site.db.check_store()
         server = Server(site, host, port)
+        site.census.refresh()
         if not _is_loopback(host):
             click.echo("Warning: tokens travel unencrypted; put an HTTPS proxy in front.", err=True)
         click.echo(

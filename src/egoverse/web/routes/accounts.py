@@ -27,7 +27,7 @@ class NewToken(Config):
 async def me(site: TheSite, view: TheView) -> dict[str, Any]:
     """Who is logged in, with which roles, and what this server does."""
     facts = {"folder": site.folder, "converts": site.converts}
-    limit = {"max_upload_bytes": site.max_upload_bytes}
+    limit = {"max_upload_bytes": site.limits.upload_bytes}
     return {"name": view.user.name, "roles": view.user.roles, **facts, **limit}
 
 

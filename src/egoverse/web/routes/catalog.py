@@ -13,7 +13,7 @@ from egoverse.db import composition, editing, excerpts, facets, pins, queue, sel
 from egoverse.db.filters import Filters
 from egoverse.db.rows import clean
 from egoverse.db.views import View
-from egoverse.web.site import Site, TheFilters, TheSite, TheView, changeable, remembered
+from egoverse.web.site import Site, TheCensus, TheFilters, TheSite, TheView, changeable
 
 router = APIRouter(tags=["Catalog"])
 MAX_PAGE = 2000
@@ -73,22 +73,20 @@ def count(view: TheView, body: Question) -> dict[str, Any]:
 
 
 @router.get("/facets/{name}")
-def facet(
-    site: TheSite, view: TheView, filters: TheFilters, name: str, containing: str = ""
-) -> Any:
+def facet(seen: TheCensus, filters: TheFilters, name: str, containing: str = "") -> Any:
     """A column's commonest values with their counts, or those of the `quality` conditions."""
-    return remembered(site, view, facets.facet, filters, name, containing)
+    return facets.facet(seen, filters, name, containing)
 
 
 @router.get("/selection")
-def selection(site: TheSite, view: TheView, filters: TheFilters) -> dict[str, Any]:
+def selection(site: TheSite, seen: TheCensus, filters: TheFilters) -> dict[str, Any]:
     """The episodes, hours and bytes that these filters select, and how to get them."""
     source = f"{site.folder!r}, " if site.folder else ""
     python = "from egoverse import EgoVerseDataset\n\n"
     python += f"ds = EgoVerseDataset({source}filters={filters!r})\n"
     config = yaml.safe_dump({"filters": filters}, default_flow_style=None, allow_unicode=True)
-    amounts = remembered(site, view, facets.measure, filters)
-    why = "" if amounts["listed"] else remembered(site, view, View.explain_empty, filters)
+    amounts = facets.measure(seen, filters)
+    why = "" if amounts["listed"] else seen.view.explain_empty(filters)
     return {**amounts, "why_none": why, "config": config, "python": python}
 
 
@@ -105,23 +103,21 @@ def pin(site: TheSite, view: TheView, body: Question) -> Response:
 
 
 @router.get("/dashboard")
-def dashboard(site: TheSite, view: TheView, filters: TheFilters) -> Any:
+def dashboard(seen: TheCensus, filters: TheFilters) -> Any:
     """What a selection is made of: labs, growth, task categories, verbs, who recorded where."""
-    return remembered(site, view, composition.composition, filters)
+    return composition.composition(seen, filters)
 
 
 @router.get("/queue")
-def processing_queue(site: TheSite, view: TheView) -> Any:
-    """How many episodes and jobs are in each state, and why some are not done."""
-    return remembered(site, view, queue.status)
+def processing_queue(seen: TheCensus) -> Any:
+    """How many episodes and unfinished jobs are in each state, and why some are not done."""
+    return {"episodes": facets.states(seen), **queue.backlog(seen.view)}
 
 
 @router.post("/publish", dependencies=[Depends(changeable)])
-def publish(site: TheSite, view: TheView, filters: TheFilters, body: Publication) -> Any:
+def publish(view: TheView, filters: TheFilters, body: Publication) -> Any:
     """Show the matching episodes to every user, or only to their lab. For a lab's admins."""
-    changed = editing.publish(view, filters, body.published)
-    site.memo.clear()
-    return {"changed": changed}
+    return {"changed": editing.publish(view, filters, body.published)}
 
 
 @router.post("/excerpt")

@@ -15,7 +15,7 @@ from egoverse.db.rows import Row
 from egoverse.db.store import Store
 from egoverse.db.tables import revisions
 from egoverse.db.views import View
-from egoverse.web.routes.episode import BRIEFLY, TheRow
+from egoverse.web.routes.episode import ASK_AGAIN, TheRow
 from egoverse.web.site import TheView
 
 router = APIRouter(prefix="/episodes/{id}", tags=["Files"])
@@ -29,7 +29,7 @@ def video(view: TheView, row: TheRow, range: Annotated[str, Header()] = "") -> R
     if not (address := view.stores.address(row["zarr_mp4_path"])):
         raise NotFoundError("it has no preview")
     if address.startswith("/"):
-        return _local(address, "video/mp4", BRIEFLY)
+        return _local(address, "video/mp4", ASK_AGAIN)
     return _relay(*view.stores.locate(row["zarr_mp4_path"]), range)
 
 
@@ -83,7 +83,7 @@ def _local(path: str, kind: str, headers: dict[str, str]) -> Response:
 def _relay(store: Store, key: str, wanted: str) -> Response:
     if (meta := store.head(key)) is None:
         raise NotFoundError("its preview is not in the store")
-    size, headers = meta["size"], {**BRIEFLY, "Accept-Ranges": "bytes"}
+    size, headers = meta["size"], {**ASK_AGAIN, "Accept-Ranges": "bytes"}
     if not (match := re.fullmatch(r"bytes=(\d{1,18})-(\d{0,18})", wanted)):
         blocks = map(bytes, store.stream(key))
         return StreamingResponse(blocks, 200, {**headers, "Content-Length": str(size)}, "video/mp4")

@@ -34,10 +34,7 @@ def tasks() -> Protocol:
 @router.post("/uploads", dependencies=_UPLOADER)
 def offer(site: TheSite, view: TheView, body: uploads.Offer) -> dict[str, Any]:
     """Offer an upload. PUT each `missing` piece to its `url`, and repeat until it is `added`."""
-    answer, store = (
-        uploads.receive(site.db, view.user, body, site.max_upload_bytes),
-        site.db.stores.own,
-    )
+    answer, store = uploads.receive(site.db, view.user, body, site.limits), site.db.stores.own
     for piece in answer["missing"]:
         if store.access and not body.video:  # a browser would need the bucket to allow its origin
             key = uploads.piece_key(view.user, body.key, piece["index"])
@@ -45,7 +42,6 @@ def offer(site: TheSite, view: TheView, body: uploads.Offer) -> dict[str, Any]:
         else:
             piece["url"] = f"/api/uploads/{body.key}/{piece['index']}"
     if answer["added"]:
-        site.memo.clear()
         site.arrived.set()
     return answer
 
@@ -58,11 +54,8 @@ async def put_piece(
     key: Annotated[str, Path(pattern=uploads.KEY)],
     index: Annotated[int, Path(ge=0)],
 ) -> None:
-    """One piece, of up to 8 MiB."""
-    too_far = index * uploads.PIECE_BYTES >= site.max_upload_bytes
-    if too_far or len(data := await request.body()) > uploads.PIECE_BYTES:
-        raise uploads.TooLargeError("this piece is past the limits of an upload")
-    await run_in_threadpool(site.db.stores.own.put, uploads.piece_key(view.user, key, index), data)
+    """One piece of an offered upload, of up to 8 MiB."""
+    await run_in_threadpool(uploads.put_piece, site.db, view.user, key, index, await request.body())
 
 
 @router.post("/outcomes")

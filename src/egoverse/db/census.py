@@ -1,0 +1,99 @@
+"""The columns that get counted, as arrays in memory. A database takes seconds to group a million
+rows, and these take milliseconds.
+
+Each row notes the turn of the transaction that last wrote it. Before each use, the arrays take in
+the rows of later turns, so a count is never older than its request, whoever changed the catalog.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from egoverse.db.access import EVERY_LAB
+from egoverse.db.catalog import latest_turn
+from egoverse.db.egodb import EgoDB
+from egoverse.db.filters import Filters, Where
+from egoverse.db.row_arrays import RowArrays
+from egoverse.db.tables import episodes
+from egoverse.db.verbs import Verbs
+from egoverse.db.views import View
+from egoverse.progress import progress
+
+_NAMED = "task lab embodiment rig_name scene operator license status review zarr_processing_error"
+_FIGURES = "left_tracked right_tracked teleports time_gaps blurred_share dark_share"
+_KINDS: dict[str, Any] = {
+    **dict.fromkeys(("day", *_NAMED.split()), str),
+    **dict.fromkeys(("is_deleted", "is_eval", "published"), bool),
+    **dict.fromkeys(("num_frames", "size_bytes", "about_id", "annotation_id"), np.int64),
+    **dict.fromkeys(("duration_s", *_FIGURES.split()), np.float64),
+}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The census as one user may count it."""
+
+    view: View
+    rows: RowArrays
+    verbs: Verbs
+
+    def matching(self, filters: Filters, defaults: Filters) -> np.ndarray:
+        """A mask of the rows that `view.rows` would give."""
+        wanted, user = Where(filters, defaults, self.view.operator_alias).clause, self.view.user
+        if EVERY_LAB not in user.roles:
+            wanted &= episodes.c.lab.in_(user.labs()) | (episodes.c.published == sa.true())
+        return self.rows.mask(wanted)
+
+
+class Census:
+    def __init__(self, db: EgoDB) -> None:
+        self._db, self._lock, self._verbs = db, threading.Lock(), Verbs(db)
+        self._forget()
+
+    def seen_by(self, view: View) -> Seen:
+        return Seen(view, self.refresh(), self._verbs)
+
+    def refresh(self) -> RowArrays:
+        with self._lock, self._db.catalog.read() as connection:
+            turn = latest_turn(connection)
+            if turn < self._turn:  # a backup was restored
+                self._forget()
+            if turn > self._turn:
+                batches = [self._arrays([()] * (1 + len(_KINDS))), *self._read(connection)]
+                names = {name: np.array(list(codes), object) for name, codes in self._codes.items()}
+                self._rows, self._turn = self._rows.updated(batches, names), turn
+            return self._rows
+
+    def _forget(self) -> None:
+        named = (name for name, kind in _KINDS.items() if kind is str)
+        self._codes: dict[str, Any] = {name: defaultdict(count().__next__) for name in named}
+        self._rows, self._turn = RowArrays(self._db), -1
+
+    def _read(self, connection: sa.Connection) -> Iterator[dict[str, np.ndarray]]:
+        e = episodes.c
+        on_sqlite = connection.dialect.name == "sqlite"
+        day = sa.func.date(e.created_at if on_sqlite else sa.func.timezone("UTC", e.created_at))
+        columns = (e[name] if name != "day" else sa.cast(day, sa.Text) for name in _KINDS)
+        untyped = map(partial(sa.type_coerce, type_=sa.types.NullType()), columns)
+        statement = sa.select(e.episode_hash, *untyped).execution_options(yield_per=1000)
+        result = connection.execute(
+            statement.where(e.turn > self._turn) if self._turn >= 0 else statement
+        )
+        for batch in progress(result.partitions(), "Counting", unit=" rows", unit_scale=1000):
+            yield self._arrays(list(zip(*batch, strict=True)))
+
+    def _arrays(self, columns: list[tuple[Any, ...]]) -> dict[str, np.ndarray]:
+        arrays = {"episode_hash": np.array(list(map(str.encode, columns[0])), np.bytes_)}
+        for (name, kind), values in zip(_KINDS.items(), columns[1:], strict=True):
+            if kind is str:
+                arrays[name] = np.fromiter(map(self._codes[name].__getitem__, values), np.int32)
+            else:
+                arrays[name] = np.array(values, kind)
+        return arrays
