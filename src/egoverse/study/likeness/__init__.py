@@ -1,0 +1,1 @@
+"""How alike episodes are: choosing human hours for a robot, and maps of their features."""
