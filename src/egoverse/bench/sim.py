@@ -9,6 +9,7 @@ from egoverse import sim
 from egoverse.bench.measure import Figure, cpu_seconds
 from egoverse.db import EgoDB
 from egoverse.embodiments import HUMAN
+from egoverse.processes import usable_cores
 from egoverse.sim.robots import ROBOTS
 from egoverse.sim.tasks import TASKS
 
@@ -31,7 +32,7 @@ def _collection(who: str, task: str, minutes: float) -> Figure:
 
 def _expert(robot: str, task: str, rollouts: int) -> Figure:
     trials = [sim.Trial(task, "test", seed) for seed in range(rollouts)]
-    result = sim.rollout(None, trials, robot=robot, workers=sim.usable_cores())
+    result = sim.rollout(None, trials, robot=robot, workers=usable_cores())
     points = [row["points"] for row in result["rollouts"]]
     note = f"of {rollouts} test seeds; {result['mean_points']:.1f} points, at least {min(points)}"
     return Figure(f"expert {task}, {robot}", 100 * result["success_rate"], "% success", note)

@@ -111,21 +111,23 @@ class Query(Config):
         for index in sorted(free, key=lambda index: self._rank(ids[index]), reverse=True):
             groups[tuple(column[index] for column in columns)].append(index)
         turns = sorted((0.0, self._rank(repr(group)), group) for group in groups)
-        chosen, spent = [], 0.0
+        chosen, spent, had = [], 0.0, dict.fromkeys(groups, 0.0)
+        fair = 0.99 * budget_s / max(len(groups), 1)
         while turns:
-            had, rank, group = heapq.heappop(turns)
+            _, rank, group = heapq.heappop(turns)
             index = groups[group].pop()
             if spent + seconds[index] > budget_s + 1e-6:
                 break
             chosen.append(index)
             spent += seconds[index]
+            had[group] += seconds[index]
             if groups[group]:
-                heapq.heappush(turns, (had + seconds[index], rank, group))
+                heapq.heappush(turns, (had[group], rank, group))
         if not chosen:
             raise UsageError(f"{self.hours:g} hours are less than the first episode drawn")
         if len(chosen) == len(free) and spent < 0.99 * budget_s:
             log.warning("only %.3g of the %g hours asked for exist", spent / 3600, self.hours)
-        elif short := [group for group, left in groups.items() if not left and self.balance]:
+        elif short := [group for group, left in groups.items() if not left and had[group] < fair]:
             log.warning(
                 "%d of %d groups ran out; the others made up the hours", len(short), len(groups)
             )

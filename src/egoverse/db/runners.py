@@ -70,16 +70,9 @@ class RayRunner(Runner):
     """One job for each of the cluster's CPUs. Its nodes need the store, but not the catalog."""
 
     def __init__(self, address: str, workers: int | None = None) -> None:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        with needs_extra("ray"):
-            import ray
-        try:
-            ray.init(address, logging_level=logging.WARNING, log_to_driver=False)
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise UnavailableError(f"cannot join the Ray cluster at {address}: {error}") from None
-        self._ray, self._workers = ray, workers
+        self._ray, self._workers = join_ray(address), workers
         options: Any = {"num_cpus": 1, "max_retries": 0, "scheduling_strategy": "SPREAD"}
-        self._task = ray.remote(**options)(_run_limited)
+        self._task = self._ray.remote(**options)(_run_limited)
 
     @property
     def slots(self) -> int:
@@ -91,6 +84,18 @@ class RayRunner(Runner):
 
     def close(self) -> None:
         self._ray.shutdown()
+
+
+def join_ray(address: str) -> Any:
+    """The `ray` module, connected to a running cluster."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    with needs_extra("ray"):
+        import ray
+    try:
+        ray.init(address, logging_level=logging.WARNING, log_to_driver=False)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise UnavailableError(f"cannot join the Ray cluster at {address}: {error}") from None
+    return ray
 
 
 def _run_limited(job: Job) -> Product | Fault:

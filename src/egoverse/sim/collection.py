@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 import shutil
 import tempfile
 from contextlib import closing
@@ -12,9 +13,9 @@ from pathlib import Path
 from egoverse.db import EgoDB, add
 from egoverse.embodiments import HUMAN
 from egoverse.errors import DataError, UsageError, check_choice
+from egoverse.processes import in_order
 from egoverse.progress import progress
 from egoverse.sim.expert import record_robot
-from egoverse.sim.parallel import in_order
 from egoverse.sim.people import TRACKERS, record_person
 from egoverse.sim.robots import ROBOTS
 from egoverse.sim.stage import RATE_HZ
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 FRAME_RATES = (30, 15, 10, 6)
 MAX_MINUTES = 100_000
 _BATCH = 32
+_WORTH_WORKERS_S = 120
+"""Less than this is recorded before workers would have started."""
 
 
 @dataclass(frozen=True)
@@ -62,38 +65,59 @@ def collect(
         raise UsageError("a tracker or a person can be chosen for 'human' alone")
     db = db or EgoDB()
     db.check_store()
+    suffix = f"-{who}-{fps}fps" + f"-{tracker}" * (tracker != "good")
+    known = _already_there(first, suffix, db)
     trials = (replace(first, seed=seed) for seed in itertools.count(first.seed))
+    trials, ahead = itertools.tee(trials)
+    new = (trial for trial in ahead if trial.name + suffix not in known)
+    if 60 * minutes - sum(known.values()) < _WORTH_WORKERS_S:
+        workers = 1
     ids, waiting, seconds, tried = [], [], 0.0, 0
-    record = partial(_record, who, fps, tracker)
-    with (
-        tempfile.TemporaryDirectory(prefix="egoverse-sim-") as folder,
-        closing(in_order(partial(record, Path(folder)), trials, workers)) as results,
-        progress(None, f"Collecting ({who})", total=round(60 * minutes), unit="s") as bar,
-    ):
-        while seconds < 60 * minutes:
-            path, length_s = next(results)
-            waiting += [path] * bool(length_s)
-            bar.update(min(round(seconds + length_s), bar.total or 0) - round(seconds))
-            seconds, tried = seconds + length_s, tried + 1
-            if len(waiting) == _BATCH or seconds >= 60 * minutes:
-                ids += _store(waiting, db)
-                waiting = []
+    with tempfile.TemporaryDirectory(prefix="egoverse-sim-") as folder:
+        record = partial(_record, who, fps, tracker, Path(folder), suffix)
+        with (
+            closing(in_order(record, new, workers)) as results,
+            progress(None, f"Collecting ({who})", total=round(60 * minutes), unit="s") as bar,
+        ):
+            while seconds < 60 * minutes:
+                name = next(trials).name + suffix
+                path, length_s = (None, known[name]) if name in known else next(results)
+                ids += [name] * bool(length_s)
+                waiting += [path] if path and length_s else []
+                bar.update(min(round(seconds + length_s), bar.total or 0) - round(seconds))
+                seconds, tried = seconds + length_s, tried + 1
+                if waiting and (len(waiting) == _BATCH or seconds >= 60 * minutes):
+                    _store(waiting, db)
+                    waiting = []
     log.info("Collected %d episodes of %s, %.1f minutes", len(ids), who, seconds / 60)
     return Collected(tuple(ids), seconds, tried - len(ids), first.seed + tried)
 
 
-def _record(who: str, fps: int, tracker: str, folder: Path, trial: Trial) -> tuple[Path, float]:
-    name = f"{trial.name}-{who}-{fps}fps" + f"-{tracker}" * (tracker != "good")
+def _already_there(first: Trial, suffix: str, db: EgoDB) -> dict[str, float]:
+    """The seconds of each episode that this collection would record, and the EgoDB has."""
+    before, after = first.name.split(f"-{first.seed:05}", 1)
+    own = re.compile(rf"{re.escape(before)}-(\d+){re.escape(after + suffix)}")
+    wanted = {"episode_hash": {"contains": after + suffix}, "status": "ready", "lab": "sim"}
+    return {
+        row["episode_hash"]: row["num_frames"] / row["fps"]
+        for row in db.rows(wanted)
+        if (match := own.fullmatch(row["episode_hash"])) and int(match[1]) >= first.seed
+    }
+
+
+def _record(
+    who: str, fps: int, tracker: str, folder: Path, suffix: str, trial: Trial
+) -> tuple[Path, float]:
+    name = trial.name + suffix
     path = folder / name / f"{name}.zarr"
     record = partial(record_person, tracker=tracker) if who == HUMAN else partial(record_robot, who)
     return path, record(trial, path, RATE_HZ // fps)
 
 
-def _store(paths: list[Path], db: EgoDB) -> list[str]:
+def _store(paths: list[Path], db: EgoDB) -> None:
     results = add(paths, db)
     for path in paths:
         shutil.rmtree(path.parent)
     for result in results:
         if not result.ok:
             raise DataError(f"{Path(result.path).name} is {result.status}: {result.message}")
-    return [result.episode_hash for result in results]

@@ -1,7 +1,7 @@
 """A checkpoint, or the scripted expert, in closed loop."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
@@ -18,9 +18,9 @@ from egoverse.episode.keys import FRONT
 from egoverse.episode.video_write import write_video
 from egoverse.errors import UsageError
 from egoverse.intervals import mean_interval
+from egoverse.processes import in_order
 from egoverse.progress import progress
 from egoverse.sim.expert import Expert
-from egoverse.sim.parallel import in_order
 from egoverse.sim.robots import ROBOTS, SimulatedRobot, robot_config
 from egoverse.sim.stage import RATE_HZ
 from egoverse.sim.trials import VERSION, Trial
@@ -84,10 +84,12 @@ def rollout(
     videos: int = 0,
     replan_s: float = REPLAN_S,
     workers: int = 1,
+    possible: Sequence[int] | None = None,
 ) -> dict[str, Any]:
     """Score a run's checkpoint, or the expert if `run` is None, on trials of one kind.
 
     The result is also written to `out` as `scores.json`, beside videos of the first trials.
+    `possible`, from an earlier result on these trials, saves running the expert again.
     """
     if len({(trial.task_name, trial.split, trial.domain) for trial in trials}) != 1:
         raise UsageError("rollouts need at least one trial, all of one task, split and domain")
@@ -99,11 +101,12 @@ def rollout(
     workers = min(workers, len(trials))
     load = partial(_load, checkpoint, "cpu" if workers > 1 else None) if checkpoint else None
     work = partial(_pair, load, robot, replan_s)
-    pairs = in_order(work, zip(trials, films, strict=True), workers)
+    known = possible or [first.task.MAX_POINTS] * len(trials)
+    pairs = in_order(work, zip(trials, films, known, strict=True), workers)
     try:
         rows = [
-            {**asdict(outcome), "possible": possible, "video": film and film.name}
-            for (outcome, possible), film in zip(
+            {**asdict(outcome), "possible": most, "video": film and film.name}
+            for (outcome, most), film in zip(
                 progress(pairs, "Rollouts", total=len(trials)), films, strict=True
             )
         ]
@@ -140,14 +143,29 @@ def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
+def robot_for(embodiments: Iterable[str], trial: Trial) -> str:
+    """The one simulated robot that a policy for these embodiments drives."""
+    families = {Embodiment.parse(name).family for name in embodiments}
+    known = [name for name in ROBOTS if robot_config(name, trial.task.SIDES).family in families]
+    if len(known) != 1:
+        raise UsageError(
+            f"rollouts need one robot, {' or '.join(ROBOTS)}{' (--robot)' * bool(known)}; "
+            f"the policy knows {', '.join(sorted(families))}"
+        )
+    return known[0]
+
+
 def _pair(
-    load: Callable[[], "Policy"] | None, robot: str, replan_s: float, job: tuple[Trial, Path | None]
+    load: Callable[[], "Policy"] | None,
+    robot: str,
+    replan_s: float,
+    job: tuple[Trial, Path | None, int | None],
 ) -> tuple[Outcome, int]:
     """An outcome, and the points possible: for an endless task, the expert's on the same seed."""
-    trial, video = job
+    trial, video, known = job
     outcome = attempt(robot, trial, load() if load else None, video, replan_s)
-    if trial.task.MAX_POINTS:
-        return outcome, trial.task.MAX_POINTS
+    if known is not None:
+        return outcome, known
     return outcome, (attempt(robot, trial) if load else outcome).points
 
 
@@ -156,14 +174,7 @@ def _checkpoint(run: Path, robot: str | None, trial: Trial) -> tuple[Path, str]:
     from egoverse.policy.checkpoint import Checkpoint
 
     checkpoint = Checkpoint.open(run)
-    families = {Embodiment.parse(spec.name).family for spec in checkpoint.specs}
-    known = [name for name in ROBOTS if robot_config(name, trial.task.SIDES).family in families]
-    if not robot and len(known) != 1:
-        raise UsageError(
-            f"name robot {' or '.join(ROBOTS)} with --robot; "
-            f"the policy knows {', '.join(sorted(families))}"
-        )
-    return checkpoint.folder, robot or known[0]
+    return checkpoint.folder, robot or robot_for([spec.name for spec in checkpoint.specs], trial)
 
 
 @lru_cache(maxsize=1)

@@ -20,7 +20,7 @@ def command(out: Path, minutes: float) -> None:
     """
     started = time.monotonic()
 
-    from egoverse.sim import usable_cores
+    from egoverse.processes import usable_cores
     from egoverse.study.demo import Plan, run_demo
 
     report = run_demo(out, Plan(minutes, workers=min(usable_cores(), 8)), started)

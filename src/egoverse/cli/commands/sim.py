@@ -48,9 +48,10 @@ def collect(who: str, minutes: float, fps: int, workers: int | None, **options: 
     from dataclasses import asdict
 
     from egoverse import sim
+    from egoverse.processes import usable_cores
 
     first = sim.Trial(*(options[k] for k in ("task", "split", "seed", "domain", "scene", "person")))
-    workers, tracker = workers or sim.usable_cores(), options["tracker"]
+    workers, tracker = workers or usable_cores(), options["tracker"]
     made = sim.collect(who.lower(), first, minutes, fps=fps, workers=workers, tracker=tracker)
     if options["as_json"]:
         print_json(asdict(made))
@@ -80,6 +81,7 @@ def collect(who: str, minutes: float, fps: int, workers: int | None, **options: 
 def rollout(run: str, out: Path | None, robot: str | None, as_json: bool, **options: Any) -> None:
     """Score a policy from pictures and joints alone. RUN is its folder, or the word expert."""
     from egoverse import sim
+    from egoverse.processes import usable_cores
 
     seeds = range(options["seed"], options["seed"] + options["rollouts"])
     result = sim.rollout(
@@ -89,7 +91,7 @@ def rollout(run: str, out: Path | None, robot: str | None, as_json: bool, **opti
         robot=robot and robot.lower(),
         videos=options["videos"],
         replan_s=options["replan_s"],
-        workers=options["workers"] or sim.usable_cores(),
+        workers=options["workers"] or usable_cores(),
     )
     if as_json:
         print_json(result)

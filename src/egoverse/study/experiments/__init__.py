@@ -1,0 +1,1 @@
+"""Experiments: a design of training mixtures, each trained and scored over several seeds."""

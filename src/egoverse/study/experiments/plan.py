@@ -1,0 +1,129 @@
+"""From a design to its training runs. Nothing trains until every cell has its data."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from egoverse import db
+from egoverse.data import families
+from egoverse.embodiments import Embodiment
+from egoverse.errors import UsageError
+from egoverse.policy.config import TrainConfig, merge
+from egoverse.progress import progress
+from egoverse.study.experiments import draws
+from egoverse.study.experiments.design import Cell, Design
+from egoverse.study.experiments.jobs import Job, Offline
+from egoverse.study.experiments.pools import Pools, contents, digest
+
+_NO_EFFECT = {"workers", "log_every", "save_minutes"}
+
+
+@dataclass(frozen=True)
+class Run:
+    cell: Cell
+    seed: int
+    minutes: Mapping[str, float]
+    """Of each pool."""
+    job: Job
+
+
+def plan(design: Design, out: Path, workers: int = 1) -> list[Run]:
+    """Every run, seed by seed, with its data pinned under `out`.
+
+    A run's folder is named by its data and config, so designs share the runs that they have in
+    common, and a changed design never reads another's results.
+    """
+    pools, cells = Pools(design, out / "pins", workers), design.expand()
+    _check_filled(pools, cells)
+    pairs = [(cell, seed) for seed in range(design.seeds) for cell in cells]
+    drawn = [_draw(pools, cell, seed) for cell, seed in progress(pairs, "Drawing")]
+    offline = None
+    if design.held_out and pools.held_out_pin:
+        name = digest(contents(pools.held_out), design.held_out.frames)
+        offline = Offline(name, pools.held_out_pin, design.held_out.frames)
+    pools.keep()
+    return [
+        Run(
+            cell,
+            seed,
+            {pool: 60 * part.hours for pool, part in parts.items()},
+            Job(*_training(design, list(parts.values()), seed, out), offline, design.simulator),
+        )
+        for (cell, seed), parts in zip(pairs, drawn, strict=True)
+    ]
+
+
+def _check_filled(pools: Pools, cells: Sequence[Cell]) -> None:
+    lacks = {}
+    for cell in cells:
+        for pool, draw in cell.draws.items():
+            try:
+                for seed in range(pools.design.seeds):
+                    pools.check(pool, draw, seed)
+            except draws.ShortfallError as error:
+                lacks[f"  {cell.name}: {pool} lacks {error}"] = cell.name
+    if lacks:
+        raise draws.ShortfallError(
+            f"the data cannot fill {len(set(lacks.values()))} of {len(cells)} cells at a scale of "
+            f"{pools.design.scale:g}. Record more, or lower --scale:\n" + "\n".join(lacks)
+        )
+
+
+def _draw(pools: Pools, cell: Cell, seed: int) -> dict[str, db.Selection]:
+    try:
+        parts = {pool: pools.draw(pool, draw, seed) for pool, draw in cell.draws.items()}
+        if empty := [pool for pool, part in parts.items() if not len(part)]:
+            raise UsageError(f"every episode of {empty[0]} is held out")
+        everything = draws.union(list(parts.values()))
+        if twice := sum(map(len, parts.values())) - len(everything):
+            raise UsageError(f"its pools share {twice} episodes; filter them apart")
+        _check_tests(pools, everything)
+    except UsageError as error:
+        raise UsageError(f"the cell {cell.name!r}: {error}") from None
+    return parts
+
+
+def _check_tests(pools: Pools, trained: db.Selection) -> None:
+    """Refuse now what would fail, or mean something else, after training."""
+    design, known = pools.design, families(trained)
+    if design.held_out:
+        if unknown := set(families(pools.held_out)) - set(known):
+            raise UsageError(f"it would be scored on {min(unknown)} episodes, and trains on none")
+        for column in design.held_out.same:
+            if new := set(pools.held_out.column(column)) - set(trained.column(column)):
+                raise UsageError(f"it does not train on the held-out {column} {min(new)!r}")
+    if design.simulator:
+        from egoverse import sim
+
+        for domain in design.simulator.domains:
+            trial = sim.Trial(design.simulator.task, design.simulator.split, 0, domain)
+            sim.robot_for(known, trial)
+
+
+def _training(
+    design: Design, parts: Sequence[db.Selection], seed: int, out: Path
+) -> tuple[Path, TrainConfig]:
+    by_family = defaultdict(list)
+    for part in parts:
+        own = [Embodiment.parse(name).family for name in part.column("embodiment")]
+        for family in families(part):
+            by_family[family].append(part.take([name == family for name in own]))
+    given = design.train.get("embodiments", {})
+    options = {Embodiment.parse(name).family: own for name, own in given.items()}
+    embodiments = {}
+    for family, pieces in sorted(by_family.items()):
+        if len({piece.stores is None for piece in pieces}) > 1:
+            raise UsageError(f"a cell's {family} pools must be all folders, or all of the EgoDB")
+        data = draws.union(pieces)
+        pin = out / "pins" / f"{digest(contents(data))}.json"
+        if not pin.exists():
+            data.save(pin)
+        embodiments[family] = merge(
+            options.get(family) or {}, {"source": str(pin), "mode": "total"}
+        )
+    config = TrainConfig.parse(design.train | {"embodiments": embodiments, "seed": seed}, "train")
+    identity = config.model_dump(mode="json", exclude_defaults=True, exclude=_NO_EFFECT)
+    for own in identity["embodiments"].values():
+        own["source"] = Path(own["source"]).name
+    return out / "runs" / digest(identity), config

@@ -1,0 +1,128 @@
+"""A design's pools as selections, and each draw on them as a pin."""
+
+import hashlib
+import itertools
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from egoverse import db
+from egoverse.data import recordings
+from egoverse.errors import UsageError
+from egoverse.study.experiments import draws
+from egoverse.study.experiments.design import Design, Draw, Simulated
+
+
+def digest(*parts: Any) -> str:
+    """A short name that changes with any part."""
+    text = json.dumps(parts, sort_keys=True, default=lambda c: c.model_dump(exclude_defaults=True))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def contents(selection: db.Selection) -> list[list[str]]:
+    return [selection.column(name).tolist() for name in ("episode_hash", "checksum")]
+
+
+class Pools:
+    """A draw is made once, and kept in `folder` under a digest of all that it follows from."""
+
+    def __init__(self, design: Design, folder: Path, workers: int = 1) -> None:
+        self.design, self._folder, self._workers = design, folder, workers
+        self._db = db.EgoDB()
+        self._whole: dict[str, db.Selection] = {}
+        self._new: dict[Path, db.Selection] = {}
+
+    @cached_property
+    def held_out_pin(self) -> Path | None:
+        rule = self.design.held_out
+        return rule and self._folder / f"{digest(self._definition(rule.pool))}.json"
+
+    @cached_property
+    def held_out(self) -> db.Selection:
+        assert self.design.held_out and self.held_out_pin
+        if self.held_out_pin.exists():
+            return db.select(self.held_out_pin, db=self._db)
+        self._new[self.held_out_pin] = self._select(self.design.held_out.pool)
+        return self._new[self.held_out_pin]
+
+    def check(self, pool: str, draw: Draw, seed: int) -> None:
+        """Raise a `ShortfallError` unless the draw can be made. It reads no episode."""
+        if not self._pin(pool, draw, seed).exists():
+            draws.choose(self._trainable(pool), draw, self.design.scale, seed)
+
+    def draw(self, pool: str, draw: Draw, seed: int) -> db.Selection:
+        pin, scale = self._pin(pool, draw, seed), self.design.scale
+        if pin.exists():
+            return db.select(pin, db=self._db)
+        if pin not in self._new:
+            chosen = draws.choose(self._trainable(pool), draw, scale, seed)
+            if draw.like and draw.hours:
+                from egoverse.study.likeness.choosing import choose
+
+                robot = self._trainable(draw.like)
+                self._new[pin] = choose(robot, chosen, draw.hours * scale).selection
+            else:
+                self._new[pin] = draws.spend(chosen, draw, scale, seed)
+        return self._new[pin]
+
+    def keep(self) -> None:
+        """Pin the new draws, once the whole design has proved possible."""
+        for pin, selection in self._new.items():
+            selection.save(pin)
+
+    def _pin(self, pool: str, draw: Draw, seed: int) -> Path:
+        rule, seeded = self.design.held_out, draw.total_hours and not draw.like
+        parts = (
+            [self._definition(name) for name in (pool, draw.like) if name],
+            rule and (self._definition(rule.pool), rule.unseen, rule.same),
+            (draw, draw.total_hours and self.design.scale, seed if seeded else None),
+        )
+        return self._folder / f"{digest(*parts)}.json"
+
+    def _definition(self, name: str) -> Any:
+        pool = self.design.pools[name]
+        return pool, self.design.scale if pool.simulate else None
+
+    def _trainable(self, name: str) -> db.Selection:
+        """The pool without what it, or the design, holds out."""
+        pool, rule = self._select(name), self.design.held_out
+        keep = ~pool.column("held_out")
+        if rule:
+            held = set(recordings(self.held_out))
+            keep &= np.array([whole not in held for whole in recordings(pool)])
+            for column in (*rule.unseen, *rule.same):
+                values = set(self.held_out.column(column))
+                if "" in values:
+                    raise UsageError(f"some held-out episodes name no {column}, which {name} needs")
+                among = np.array([value in values for value in pool.column(column)])
+                # An episode that names no operator may be the held-out one's.
+                keep &= among if column in rule.same else ~among & (pool.column(column) != "")
+        return pool.take(keep)
+
+    def _select(self, name: str) -> db.Selection:
+        if name not in self._whole:
+            pool = self.design.pools[name]
+            try:
+                parts = [self._simulate(part) for part in pool.simulate]
+                source = draws.union(parts) if parts else pool.source
+                self._whole[name] = db.select(source, pool.filters, db=self._db)
+            except UsageError as error:
+                raise UsageError(f"the pool {name!r}: {error}") from None
+        return self._whole[name]
+
+    def _simulate(self, part: Simulated) -> db.Selection:
+        from egoverse import sim
+
+        minutes, parts = 60 * part.hours * self.design.scale, []
+        options: Any = {"fps": part.fps, "workers": self._workers, "tracker": part.tracker}
+        for scene, person in itertools.product(part.scenes or [None], part.people or [None]):
+            # A seed fixes the layout, so each pair starts from seeds of its own.
+            first = 10_000 * (100 * (scene or 0) + (person or 0))
+            trial = sim.Trial(part.task, part.split, first, part.domain, scene, person)
+            made = sim.collect(part.who, trial, minutes, self._db, **options)
+            wanted = {"episode_hash": list(made.episodes), "is_eval": [False, True]}
+            parts.append(db.select(self._db, wanted))
+        return draws.union(parts)

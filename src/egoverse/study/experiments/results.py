@@ -1,0 +1,84 @@
+"""The finished runs of a design as scores with intervals, and as raw rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from egoverse.study.experiments.design import Cell
+from egoverse.study.experiments.jobs import OFFLINE
+from egoverse.study.experiments.plan import Run
+from egoverse.study.statistics import Estimate, holm, mean_interval, paired_interval, paired_test
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One cell at one test: the held-out episodes, or a domain of the simulator."""
+
+    cell: Cell
+    test: str
+    estimate: Estimate
+    by_seed: list[float]
+    difference: Estimate | None
+    """From the baseline, on the same rollouts or episodes."""
+    p: float | None
+    """Of no difference, adjusted for the number of cells that are compared at this test."""
+
+
+def raw_rows(runs: Sequence[Run]) -> dict[str, list[Row]]:
+    """By test: each rollout, or each held-out episode, of each finished run."""
+    rows = defaultdict(list)
+    for run in runs:
+        for test, result in run.job.results().items() if run.job.finished else ():
+            label = {"cell": run.cell.name, "training_seed": run.seed}
+            found = _episodes(result) if test == OFFLINE else _rollouts(result)
+            rows[test] += [label | row for row in found]
+    return dict(rows)
+
+
+def summarise(cells: Sequence[Cell], baseline: str, test: str, rows: list[Row]) -> list[Result]:
+    """The cells that have rows, in order."""
+    bounded, tables = test != OFFLINE, defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        tables[row["cell"]][row["training_seed"]].append(row)
+    key = "points" if bounded else "avg_mse"
+    scores = {
+        name: np.array([[row[key] for row in seed] for seed in seeds.values()])
+        for name, seeds in tables.items()
+    }
+    first = tables[rows[0]["cell"]][rows[0]["training_seed"]]
+    options: Any = {"possible": [r["possible"] for r in first] if bounded else None}
+    options["bounded"] = bounded
+    others = [name for name in scores if name != baseline and baseline in scores]
+    tests = [paired_test(scores[name], scores[baseline], **options) for name in others]
+    adjusted = dict(zip(others, holm(tests), strict=True))
+    return [
+        Result(
+            cell,
+            test,
+            mean_interval(own, **options),
+            [mean_interval(seed, **options).value for seed in own],
+            paired_interval(own, scores[baseline], **options) if cell.name in others else None,
+            adjusted.get(cell.name),
+        )
+        for cell in cells
+        if (own := scores.get(cell.name)) is not None
+    ]
+
+
+def _episodes(result: Row) -> Iterator[Row]:
+    for row in result["episodes"]:
+        yield {key: row[key] for key in ("episode", "avg_mse", "still_avg_mse", "position_mm")}
+
+
+def _rollouts(result: Row) -> Iterator[Row]:
+    for row in result["rollouts"]:
+        yield (
+            {key: result[key] for key in ("robot", "split", "domain")}
+            | {key: row[key] for key in ("seed", "scene", "points", "possible", "success")}
+            | {"objects": " ".join(row["objects"])}
+        )

@@ -1,0 +1,190 @@
+import csv
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+import yaml
+
+from egoverse import db
+from egoverse.policy.checkpoint import Checkpoint
+from egoverse.policy.config import merge
+from egoverse.sim import Trial
+from egoverse.sim.rollouts import attempt
+from egoverse.study.offline import evaluate
+from tests.db.helpers import rerun_unshared
+from tests.factories import make_episode
+from tests.policy.tiny import TINY
+
+HOUR = 3600
+TRAIN = {**TINY, "dataset": {"batch_size": 4, "cache": False}}
+DESIGN = {
+    "extends": "demonstrators",
+    "question": "<b>Who?</b>",
+    "scale": 4 / (2 * HOUR),  # four episodes of a second
+    "seeds": 2,
+    "train": TRAIN,
+    "pools": {"people": {}, "held_out": {"filters": {"operator": "z", "scene": "desk"}}},
+    "cells": {"2 h": {"people": {"operators": [1, 2]}}},
+}
+
+
+def record(folder, operator, count, scene="desk", first=0):
+    made = []
+    for n in range(first, first + count):
+        seed, path = (
+            ord(operator) * 100 + len(scene) * 10 + n,
+            folder / f"{scene}{operator}{n}.zarr",
+        )
+        made.append(make_episode(path, frames=30, seed=seed, operator=operator, scene=scene))
+    assert all(result.ok for result in db.add(made))
+
+
+@pytest.fixture
+def config(tmp_path):
+    for operator, count in (("p", 4), ("q", 2), ("z", 3)):
+        record(tmp_path, operator, count)
+    record(tmp_path, "p", 4, "kitchen")
+
+    def write(**changes):
+        (tmp_path / "lab.yaml").write_text(yaml.safe_dump(merge(DESIGN, changes), sort_keys=False))
+        return tmp_path / "lab.yaml"
+
+    return write
+
+
+def study(cli, config, out, *more):
+    return json.loads(cli("study", "run", config, "--out", out, "--json", *more).stdout)
+
+
+def table(out, name, design="lab"):
+    with (out / "reports" / design / f"{name}.csv").open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def stamps(out):
+    return {path: path.stat().st_mtime_ns for path in out.glob("runs/*/**/*.json")}
+
+
+def test_a_design_is_drawn_trained_scored_and_reported(cli, config, tmp_path):
+    out = tmp_path / "étude 1"
+    first = study(cli, config(), out, "--workers", 1, "--seeds", 1, "--cell", "2 h (operators=2)")
+    assert [run["finished"] for run in first["runs"]] == [False, True, False, False]
+    done = stamps(out)
+    record(tmp_path, "r", 4)  # the catalog grows, and the study's data must not
+    record(tmp_path, "z", 1, first=3)
+
+    report = study(cli, config(), out, "--workers", 1)
+    assert done.items() < stamps(out).items()
+    means = {}
+    for run in report["runs"]:
+        checkpoint = Checkpoint.open(out / run["folder"])
+        assert checkpoint.config.seed == run["training_seed"]
+        ids = checkpoint.selection("human", "train").column("episode_hash")
+        assert sorted(name[:5] for name in ids) == (
+            ["deskp"] * 4 if "=1" in run["cell"] else ["deskp"] * 2 + ["deskq"] * 2
+        )
+        held = db.select(None, {"episode_hash": ["deskz0", "deskz1", "deskz2"]})
+        means.setdefault(run["cell"], []).append(evaluate(checkpoint.folder, held)["avg_mse"])
+    one, two = report["results"]
+    assert [one["value"], two["value"]] == pytest.approx(np.mean(list(means.values()), axis=1))
+    assert two["difference"] == pytest.approx(two["value"] - one["value"])
+    assert (two["seeds"], two["samples"], one["difference"]) == (2, 3, None)
+    assert len(table(out, "episodes")) == 12
+    page = (out / "reports/lab/report.html").read_text()
+    assert "<svg" in page and "&lt;b&gt;Who?" in page and "4 of 4 runs" in page
+
+    changed = study(cli, config(train={"steps": 5}), out, "--seeds", 0)
+    assert changed["results"] == [] and not (out / "reports/lab/results.csv").exists()
+    assert study(cli, config(train={"log_every": 1}), out)["results"] == report["results"]
+
+
+def test_a_design_that_the_data_cannot_fill_trains_nothing(cli, config, tmp_path):
+    path = config(scale=60 / (2 * HOUR), cells={"Little": {"people": {"hours": 0.1}}})
+    said = cli("study", "run", path, "--out", tmp_path / "out", status=1).stderr
+    assert "cannot fill 2 of 3 cells" in said and "Little" not in said
+    assert "2 h (operators=1): people lacks 0.9 minutes (desk with" in said
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"cells": {"x": {"people": {}, "more": {}}}, "pools": {"more": {}}}, "share 6 episodes"),
+        ({"cells": {"x": {"held_out": {}}}}, "every episode of held_out is held out"),
+        ({"pools": {"people": {"filters": {"task": "fold"}}}}, "the pool 'people'"),
+        ({"simulator": {"rollouts": 1}}, "rollouts need one robot"),
+        ({"simulator": {"domains": ["ood"]}}, "unknown domain 'ood'"),
+    ],
+)
+def test_a_design_that_would_mislead_is_refused(cli, config, tmp_path, changes, message):
+    said = cli("study", "run", config(**changes), "--out", tmp_path / "out", status=1).stderr
+    assert message in said and not (tmp_path / "out").exists()
+
+
+def test_a_run_that_diverges_is_named(cli, config, tmp_path):
+    path = config(seeds=1, train={"optimizer": {"learning_rate": 1e30}})
+    said = cli("study", "run", path, "--out", tmp_path / "o", "--workers", 1, status=1).stderr
+    assert "2 runs failed" in said and "2 h (operators=2), seed 0" in said and "not finite" in said
+
+
+def test_workers_end_with_a_killed_study_which_then_goes_on(cli, config, tmp_path):
+    out, path = tmp_path / "out", config(seeds=1, train={"steps": 40, "save_minutes": 0})
+    command = [sys.executable, "-m", "egoverse", "study", "run", path, "--out", out, "--workers=2"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while not list(out.glob("runs/*/**/*.safetensors")):
+            assert process.poll() is None
+            time.sleep(0.02)
+        workers = psutil.Process(process.pid).children()
+        process.kill()
+    while any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers):
+        time.sleep(0.02)
+    assert not list(out.glob("runs/*/offline*"))
+    resumed = study(cli, path, out, "--workers", 1)["results"]
+    unbroken = study(cli, path, tmp_path / "again", "--workers", 1)["results"]
+    assert [r["value"] for r in resumed] == pytest.approx([r["value"] for r in unbroken], rel=1e-3)
+
+
+def test_a_simulated_design_records_its_data_and_rolls_out(cli, tmp_path):
+    settings = {
+        "extends": "sim/mixtures",
+        "scale": 0.003,
+        "seeds": 1,
+        "train": TRAIN,
+        "simulator": {"split": "valid", "rollouts": 1, "domains": ["out"]},
+        "cells": dict.fromkeys(["EV 8 h", "EV 8 h + ID 2 h", "EV 2 h + ID 2 h", "ID 1 h"]),
+    }
+    (tmp_path / "lab.yaml").write_text(yaml.safe_dump(settings))
+    report = study(cli, tmp_path / "lab.yaml", tmp_path / "out", "--workers", 1)
+    alone, both = (Checkpoint.open(tmp_path / "out" / run["folder"]) for run in report["runs"])
+    assert ([s.name for s in alone.specs], len(both.specs)) == (["eva"], 2)
+    assert 0.2 < report["runs"][1]["aligned_minutes"] <= 0.36
+    expert = attempt("a", Trial("object_in_container", "valid", 0, "out")).points
+    rows = table(tmp_path / "out", "rollouts")
+    assert [(row["cell"], int(row["possible"])) for row in rows] == [
+        *(("Robot only", expert), ("ID 2 h", expert))
+    ]
+
+
+def test_on_ray(request, tmp_path, monkeypatch):
+    if rerun_unshared(request, "--net", "ip link set lo up"):  # Ray probes outside addresses
+        return
+    from ray.cluster_utils import Cluster
+
+    path = request.getfixturevalue("config")(seeds=1)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    cluster, out = Cluster(), tmp_path / "out"
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("EGOVERSE_HOME", str(tmp_path / "elsewhere"))
+            options = {"include_dashboard": False, "node_ip_address": "127.0.0.1"}
+            cluster.add_node(num_cpus=2, object_store_memory=80 << 20, **options)
+        command = [sys.executable, "-m", "egoverse", "study", "run", path, "--out", out, "--json"]
+        done = subprocess.run([*command, "--ray", cluster.address], stdout=-1, check=True)
+    finally:
+        cluster.shutdown()
+    assert [run["finished"] for run in json.loads(done.stdout)["runs"]] == [True, True]
+    assert len(list(out.glob("runs/*/log.txt"))) == 2
