@@ -7,7 +7,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from egoverse.db import cached_frames, uploads
+from egoverse.db import cached_frames, maps, uploads
 from egoverse.db.catalog import insert_new, rows_of
 from egoverse.db.egodb import EgoDB
 from egoverse.db.manifest import EPISODES
@@ -70,6 +70,7 @@ def erase(db: EgoDB, ids: Sequence[str] = ()) -> None:
             connection.execute(table.delete().where(table.c.episode_hash == id))
 
     cached_frames.erase(pending)
+    maps.erase(db, pending)
     for id in progress(sorted(pending), "Deleting"):
         db.stores.own.delete_below(f"{EPISODES}/{check_id(id)}")
         held = db.catalog.rows(sa.select(raw_files.c.key).where(raw_files.c.episode_hash == id))

@@ -108,6 +108,15 @@ class Policy:
         noise = _noise(seed, len(batch["state"]), (spec.steps, spec.layout.width))
         return self.model.predict(spec.name, inputs, noise.to(self.device)).cpu().numpy()
 
+    @torch.inference_mode()
+    def context(self, embodiment: str, batch: Batch) -> np.ndarray:
+        """(B, context_tokens, width): what the decoder is conditioned on in `predict_batch`."""
+        name = self.spec(embodiment).name
+        inputs = {key: x.to(self.device) for key, x in batch.items() if isinstance(x, Tensor)}
+        adapter = self.model.adapters[name]
+        observation = adapter.observe(inputs, inputs["state_mask"] & adapter.trained)
+        return self.model.encoder({name: observation})[name].float().cpu().numpy()
+
     def _quantize(self) -> None:
         """8-bit layers stay only where they agree with 16-bit ones, for these very weights."""
         from egoverse.policy.fast.layers import quantize, use_bytes

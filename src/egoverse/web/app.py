@@ -15,13 +15,31 @@ from egoverse.db.editing import ConflictError
 from egoverse.db.quotas import TooLargeError
 from egoverse.errors import DataError, EgoVerseError, UsageError
 from egoverse.web.guard import Guard
-from egoverse.web.routes import accounts, catalog, episode, files, login, results, uploads
+from egoverse.web.routes import (
+    accounts,
+    catalog,
+    embeddings,
+    episode,
+    files,
+    login,
+    results,
+    uploads,
+)
 from egoverse.web.site import Site, TheSite, cookie_name, logged_in
 
 log = logging.getLogger(__name__)
 
 STATIC = Path(__file__).with_name("static")
-PAGES = ("/", "/episodes/{id}", "/review", "/dashboard", "/contribute", "/access", "/docs")
+PAGES = (
+    "/",
+    "/episodes/{id}",
+    "/review",
+    "/dashboard",
+    "/contribute",
+    "/access",
+    "/docs",
+    "/embeddings",
+)
 _STATUSES = {
     ForbiddenError: 403,
     NotFoundError: 404,
@@ -40,7 +58,7 @@ def create_app(site: Site) -> FastAPI:
     app.add_middleware(Guard)
     app.include_router(login.router)
     behind_login = [Depends(logged_in)]
-    for part in (catalog, episode, files, uploads, results, accounts):
+    for part in (catalog, episode, files, uploads, results, embeddings, accounts):
         app.include_router(part.router, prefix="/api", dependencies=behind_login)
     app.add_api_route(
         "/api/openapi.json",

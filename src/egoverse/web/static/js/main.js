@@ -6,6 +6,7 @@ import { el, empty, field, fill, form } from "./dom.js";
 const PAGES = [
   { path: "", module: "browse", title: "Browse" },
   { path: "dashboard", module: "dashboard", title: "Dashboard" },
+  { path: "embeddings", module: "embeddings", title: "Embeddings" },
   { path: "review", module: "review", title: "Review", role: "admin" },
   { path: "contribute", module: "contribute", title: "Contribute", role: "contributor" },
   { path: "access", module: "access", title: "Access", role: "viewer" },
