@@ -33,12 +33,12 @@ def mean_interval(
 ) -> Estimate:
     """The mean score. With `possible`, one for each rollout: all points over all possible points.
 
-    `bounded` scores lie between 0 and 1, or a little above. Turn it off for an error such as MSE.
+    `bounded` scores run from 0 to 1, or to the best one if it is higher. An error is not bounded.
     """
     raw = as_table(scores, bounded)
     table = normalise(raw, possible)
     mean = float(table.mean())
-    limits = (0.0, max(1.0, mean)) if bounded else None
+    limits = (0.0, max(1.0, float(table.max()))) if bounded else None
     low, high = bounds(table.mean(axis=0), [table], limits)(ALPHA)
     return Estimate(mean, low, high, table.shape[1], len(table))
 

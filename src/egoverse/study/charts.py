@@ -5,6 +5,7 @@ A value is an `Estimate`, drawn with its interval, or a plain number. None, or n
 
 import io
 import re
+import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import cycle
@@ -62,7 +63,8 @@ def bars(
             x = np.arange(len(groups)) + (i - (len(names) - 1) / 2) * step
             axes.bar(x, mean, step * 0.9, color=colour)
             axes.errorbar(x, mean, (mean - low, high - mean), fmt="none", **_whisker(_INK))
-        axes.set_xticks(range(len(groups)), map(_short, groups))
+        room = max(int(12 * width / max(len(groups), 1)), 6)
+        axes.set_xticks(range(len(groups)), [textwrap.fill(_short(name), room) for name in groups])
         axes.set(xlim=(-0.5, len(groups) - 0.5), ylabel=y_label)
         axes.set_ylim(top=max(top * 1.02, axes.get_ylim()[1]))
 

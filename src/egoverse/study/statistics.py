@@ -123,7 +123,7 @@ def _pair(
     if (counts := [table.shape[1] for table in tables])[0] != counts[1]:
         raise UsageError(f"paired scores need the same rollouts, not {counts[0]} and {counts[1]}")
     tables = [normalise(table, possible) for table in tables]
-    reach = max(1.0, *(float(table.mean()) for table in tables))
+    reach = max(1.0, *(float(table.max()) for table in tables))
     gaps = tables[0].mean(axis=0) - tables[1].mean(axis=0)
     return gaps, tables, (-reach, reach) if bounded else None
 

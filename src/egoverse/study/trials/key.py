@@ -19,7 +19,7 @@ from egoverse.errors import UsageError
 from egoverse.study.trials.protocol import Count, Protocol
 from egoverse.study.trials.starts import Start, draw_starts
 
-_CODES = "Bravo Delta Echo Golf Kilo Lima Oscar Romeo Sierra Tango Victor Zulu".split()
+_CODES = ("Bravo", "Delta", "Echo", "Golf", "Kilo", "Lima", "Oscar", "Romeo", "Tango", "Zulu")
 _LETTERS = "bcdfghjkmnpqrstvwxz"
 """With no digit or vowel, no spreadsheet takes a rollout's id for a number or a date."""
 ROLLOUT_ID = re.compile(rf"([{_LETTERS}]{{8}})-(\d{{1,6}})")

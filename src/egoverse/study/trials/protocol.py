@@ -61,7 +61,7 @@ class Block(Config):
 class Domain(Config):
     objects: Literal["seen", "unseen"]
     sets: Count | None = None
-    """Sets of objects, drawn once, which share each block in turn. None: a draw at each position."""
+    """Sets of objects, drawn once, which share each block in turn. None: one for each position."""
     crossed: bool = False
     """Each of the sets is tried at every position."""
     blocks: tuple[Block, ...] = Field(min_length=1)
@@ -76,7 +76,7 @@ class Domain(Config):
 
     @property
     def starts(self) -> int:
-        return sum(block.positions for block in self.blocks) * (self.crossed and self.sets or 1)
+        return sum(block.positions for block in self.blocks) * ((self.crossed and self.sets) or 1)
 
 
 class Protocol(Config):

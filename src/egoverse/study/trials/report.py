@@ -12,6 +12,7 @@ from egoverse.db.results import Recorded
 from egoverse.study import charts
 from egoverse.study.pages import write_page
 from egoverse.study.spreadsheets import write_csv
+from egoverse.study.statistics import ALPHA
 from egoverse.study.trials.comparisons import Comparison
 from egoverse.study.trials.summary import Cell, TaskSummary
 
@@ -42,8 +43,9 @@ def verdict(comparison: Comparison) -> str:
     if comparison.ahead:
         return f"{comparison.ahead} is better."
     count = comparison.difference.rollouts
+    why = ", given the other comparisons" * (comparison.p <= ALPHA)
     return (
-        f"{count} rollout{'s' * (count > 1)} of each cannot tell them apart. Finding a true "
+        f"{count} rollout{'s' * (count > 1)} of each cannot tell them apart{why}. Finding a true "
         f"difference of {comparison.to_find:.2f} would take about {comparison.rollouts_needed:,}."
     )
 

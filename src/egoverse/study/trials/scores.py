@@ -11,6 +11,7 @@ from egoverse.db.rows import fold
 from egoverse.errors import DataError, UsageError
 from egoverse.formats.tables import Table, column_name
 from egoverse.study.trials.key import ROLLOUT_ID, Key, key_path
+from egoverse.study.trials.protocol import AFTER_POINTS
 from egoverse.study.trials.workbooks import open_tables
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ class _Row:
     def words(self, name: str, usual: tuple[str, ...]) -> str:
         """In the protocol's spelling, if it is one of its own."""
         text = " ".join(self.cells.get(name, "").split())
-        if fold(text) in ("-", "no", "none", "n/a"):
+        if fold(text) in ("-", "0", "no", "none", "n/a"):
             return ""
         return next((word for word in usual if fold(word) == fold(text)), text)
 
@@ -82,6 +83,8 @@ def read_scores(path: Path, key_file: Path | None = None) -> tuple[Key, Scores]:
 def _rollout_rows(path: Path) -> Iterator[tuple[_Row, str, int]]:
     found = False
     for table in open_tables(path, _NEEDED):
+        if lost := [name for name in AFTER_POINTS if name not in table.columns]:
+            log.warning("%s has no column %s", table.path, " or ".join(map(repr, lost)))
         for cells in table:
             if match := ROLLOUT_ID.fullmatch(cells["rollout"].casefold().removeprefix("'")):
                 found = True
@@ -143,6 +146,6 @@ def _result(key: Key, number: int, row: _Row) -> Result | None:
         "success": success if protocol.success else None,
         "stopped": stopped,
         "failure": failure,
-        "notes": row.cells.get("notes", ""),
+        "notes": " ".join(row.cells.get("notes", "").split()),
     }
     return Result.parse(values, key.rollout_id(number))

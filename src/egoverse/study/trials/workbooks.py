@@ -29,7 +29,9 @@ def open_tables(path: Path, needed: Sequence[str]) -> Iterator[Table]:
             yield table
         return
     for name, rows in _pages(path):
-        if any(len(set(needed).intersection(map(column_name, row))) > 1 for row in rows):
+        if any(len(set(needed) & set(map(column_name, row))) > 1 for row in rows if row):
+            while not rows[-1]:
+                rows.pop()
             csv.writer(text := io.StringIO()).writerows(rows)
             table = Table(Path(f"{path}, page {name}"), io.StringIO(text.getvalue()), needed, {})
             table.require(*needed)
@@ -41,8 +43,9 @@ def _pages(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:
             for name in book.sheet_names:
-                rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                yield name, [[_text(cell) for cell in row] for row in rows]
+                page = book.get_sheet_by_name(name, load_merged_cells=False)
+                rows = page.to_python(skip_empty_area=False)
+                yield name, [[*map(_text, row)] if row.count("") < len(row) else [] for row in rows]
     except calamine.CalamineError as error:
         raise DataError(f"{path} cannot be read as a workbook: {error}") from None
 
