@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from egoverse.policy import inference
+from egoverse.policy import inference, synthetic
 from egoverse.policy.fast import attention, layers
 from egoverse.policy.fast.product import HAS_BYTES
 from egoverse.policy.model import Model
@@ -74,7 +74,7 @@ def test_a_quantized_policy_stays_within_a_hundredth_of_the_range(monkeypatch, t
         "decoder": {"heads": 2, "mlp_layers": 3, "output": "velocity"},
     }
     config = tiny.config(model=sizes).model
-    spec = tiny.spec("eva", config)
+    spec = synthetic.spec("eva", config)
     model, batch = Model(config, [spec]), tiny.batch(spec)
     model({"eva": batch})  # moves the batch norms' statistics off their start
     monkeypatch.setattr(inference, "_gains_from_integers", lambda *_: True)

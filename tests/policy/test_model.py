@@ -3,9 +3,10 @@ import timm
 import torch
 
 from egoverse.errors import UsageError
-from egoverse.policy.augment import augment
+from egoverse.policy import synthetic
+from egoverse.policy.augment import DRAWS, augment
 from egoverse.policy.config import IMAGENET, AugmentConfig, ModelConfig, VisionConfig
-from egoverse.policy.decoder import Decoder, draw_times
+from egoverse.policy.decoder import Decoder, flow_times
 from egoverse.policy.encoder import Stem
 from egoverse.policy.model import Model
 from egoverse.policy.vision import ResNet, pretrained_weights
@@ -20,7 +21,7 @@ def _seeded():
 
 def build(**changes):
     config = tiny.config(model=changes).model
-    specs = {name: tiny.spec(name, config) for name in ("human", "eva")}
+    specs = {name: synthetic.spec(name, config) for name in ("human", "eva")}
     model = Model(config, list(specs.values())).eval()
     for adapter in model.adapters.values():
         adapter.trained.fill_(True)
@@ -35,7 +36,7 @@ def losses(model, batches):
 def test_the_paper_preset_has_the_published_size():
     config = ModelConfig()
     with torch.device("meta"):
-        model = Model(config, [tiny.spec(name, config, "euler") for name in ("human", "eva")])
+        model = Model(config, [synthetic.spec(name, config, "euler") for name in ("human", "eva")])
     mask_inputs = (12 + 14) * 256  # our stems also read the state's mask
     assert sum(p.numel() for p in model.parameters()) == 56_282_766 + mask_inputs
 
@@ -71,7 +72,7 @@ def test_columns_line_up_through_a_shared_head():
     worth = {column: float(number + 1) for number, column in enumerate(names["eva"])}
     for name, batch in batches.items():
         batch["actions"][:] = torch.tensor([worth[column] for column in names[name]])
-    head.errors = lambda context, actions, active: seen.append((actions, active)) or actions
+    head.errors = lambda context, actions, active, *_: seen.append((actions, active)) or actions
     model(batches)
     ((actions, active),) = seen
     person, robot = actions[0], actions[-1]
@@ -108,7 +109,7 @@ def test_masked_values_reach_neither_the_loss_nor_the_gradient():
 
 def test_the_loss_is_each_embodiments_mean_over_its_valid_values():
     model, _, batches = build(relative=False)
-    model.heads["eva"].errors = lambda context, actions, active: actions**2 + 1
+    model.heads["eva"].errors = lambda context, actions, active, *_: actions**2 + 1
     for batch in batches.values():
         batch["mask"][0, 1:] = False
     for name, loss in model(batches).items():
@@ -137,7 +138,7 @@ def test_the_folded_stem_equals_plain_attention(dropout):
 @pytest.mark.parametrize("output", ["velocity", "actions"])
 def test_the_true_field_has_no_loss_and_leads_to_the_actions(output):
     config = tiny.config(model={"decoder": {"output": output, "euler_steps": 10}}).model
-    decoder, actions, times = Decoder(config, 5), torch.randn(2, 4, 5), []
+    decoder, actions, times = Decoder(config, "abcde"), torch.randn(2, 4, 5), []
 
     def truth(noisy, time, active, memory):
         times.append(time[0, 0].item())
@@ -147,20 +148,25 @@ def test_the_true_field_has_no_loss_and_leads_to_the_actions(output):
     decoder.forward, context = truth, torch.zeros(2, 2, 32)
     torch.testing.assert_close(decoder.sample(context, torch.randn(2, 4, 5), None), actions)
     assert times == pytest.approx([n / 10 for n in range(10, 0, -1)])
-    assert decoder.errors(context, actions, None).max() < 1e-4
+    assert (
+        decoder.errors(context, actions, None, torch.randn(2, 1, 4, 5), torch.rand(2, 1)).max()
+        < 1e-4
+    )
 
 
 def test_early_steps_weigh_more_and_the_mean_loss_is_kept():
-    decoder = Decoder(tiny.config(model={"decoder": {"last_step_weight": 0.125}}).model, 5)
+    decoder = Decoder(tiny.config(model={"decoder": {"last_step_weight": 0.125}}).model, "abcde")
     decoder.forward = lambda noisy, *_: torch.zeros_like(noisy)
-    errors = decoder.errors(torch.zeros(1, 2, 32), torch.ones(1, 4, 5), None)
+    errors = decoder.errors(
+        torch.zeros(1, 2, 32), torch.ones(1, 4, 5), None, torch.randn(1, 1, 4, 5), torch.rand(1, 1)
+    )
     torch.testing.assert_close(errors[0, :, 0], torch.tensor([8.0, 4, 2, 1]) * 4 / 15)
 
 
 def test_times_are_beta_distributed():
     from scipy import stats
 
-    times = draw_times((20_000,), 1.5, torch.device("cpu"))
+    times = flow_times(torch.rand(20_000), 1.5)
     assert stats.kstest(times, stats.beta(1.5, 1).cdf).statistic < 0.01
 
 
@@ -196,11 +202,15 @@ def test_weights_come_from_a_file_or_fail_with_the_way_out(tmp_path):
 NONE = dict.fromkeys(AugmentConfig.model_fields, 0)
 
 
+def augmented(pictures, config):
+    return augment(pictures, config, torch.rand(len(pictures), DRAWS))
+
+
 def test_each_picture_gets_its_own_crop():
     pictures = torch.zeros(64, 3, 20, 20, dtype=torch.uint8)
     pictures[:, 1, 10, 10] = 200
-    assert (augment(pictures, AugmentConfig(**NONE)) - pictures).abs().max() < 1e-3
-    found = (augment(pictures, AugmentConfig(**NONE | {"crop": 0.1})) > 100).nonzero()
+    assert (augmented(pictures, AugmentConfig(**NONE)) - pictures).abs().max() < 1e-3
+    found = (augmented(pictures, AugmentConfig(**NONE | {"crop": 0.1})) > 100).nonzero()
     assert found[:, 0].tolist() == list(range(64)) and set(found[:, 1].tolist()) == {1}
     assert set(found[:, 2].tolist()) == set(found[:, 3].tolist()) == {8, 9, 10, 11, 12}
 
@@ -210,7 +220,7 @@ def test_colour_jitter_spans_what_torchvisions_does(kind):
     from torchvision.transforms.v2 import functional
 
     picture = torch.randint(70, 180, (1, 3, 32, 32), dtype=torch.uint8)
-    ours = augment(picture.expand(200, -1, -1, -1), AugmentConfig(**NONE | {kind: 0.1}))
+    ours = augmented(picture.expand(200, -1, -1, -1), AugmentConfig(**NONE | {kind: 0.1}))
     furthest = getattr(functional, f"adjust_{kind}")(picture / 255, 0.1 + (kind != "hue")) * 255
     sizes = (ours - picture).abs().mean((1, 2, 3)) / (furthest - picture).abs().mean()
     assert sizes.min() < 0.1 and 0.85 < sizes.max() < (1.3 if kind == "hue" else 1.1)  # not in HSV

@@ -30,10 +30,10 @@ class Echo(Policy):
     """Predicts one sample's true actions, and keeps what it was given."""
 
     def __init__(self, dataset, sample, sides):
-        self.specs = {dataset.embodiment.name: Spec.of(dataset, False)}
+        self.specs = {dataset.embodiment.name: Spec.of(dataset, 0)}
         self.sample, self.sides = sample, lambda _: sides
 
-    def predict(self, embodiment, images, state, state_mask, seed):
+    def predict(self, embodiment, images, state, state_mask, seed, *texts):
         self.given = state, state_mask
         return self.sample["actions"]
 

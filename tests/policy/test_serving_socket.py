@@ -35,6 +35,8 @@ KEY = "a key for these tests"
 class Drift:
     """Stands in for a trained policy: both tools move 3 cm to the picture's right."""
 
+    text_width = 0
+
     def __init__(self):
         self.specs = {}
         self.spoil, self.gate = 0, threading.Event()
@@ -42,14 +44,16 @@ class Drift:
 
     def spec(self, name):
         fields = {"cameras": ("front_1",), "image_size": 16, "window_s": 1.5, "frame": "camera"}
-        return SimpleNamespace(name=name, layout=CONFIG.layout, **fields)
+        return SimpleNamespace(
+            name=name, layout=CONFIG.layout, text_width=self.text_width, **fields
+        )
 
     def sides(self, name):
         return "left", "right"
 
-    def predict(self, name, images, state, mask, seed):
+    def predict(self, name, images, state, mask, seed, *texts):
         self.gate.wait()
-        self.images = images
+        self.images, self.texts = images, texts
         return state + np.outer(np.linspace(0, 0.03, 100), np.tile(np.eye(7)[0], 2)) + self.spoil
 
 
@@ -68,6 +72,31 @@ def server(drift):
 def client(server):
     with RemotePolicy(server.url, KINEMATICS, timeout_s=60) as client:
         yield client
+
+
+def test_the_prompt_comes_from_the_request_or_else_the_server(drift):
+    drift.text_width = 8
+    with PolicyServer(RobotPolicy(drift, CONFIG, prompt="fold"), port=0) as server:
+        for prompt, heard in ((None, "fold"), ("stack", "stack")):
+            with RemotePolicy(server.url, KINEMATICS, timeout_s=60, prompt=prompt) as client:
+                client.plan(GOOD["state"], GOOD["images"])
+            assert drift.texts == (heard, None)
+        with RemotePolicy(server.url, KINEMATICS, timeout_s=60) as client:
+            client.infer(GOOD | {"prompt": "wipe", "annotation": "reach"})
+            assert drift.texts == ("wipe", "reach")
+            with pytest.raises(RobotError, match="'prompt' is a list"):
+                client.infer(GOOD | {"prompt": ["wipe"]})
+
+
+@pytest.mark.parametrize(
+    ("width", "prompt", "message"),
+    [(8, None, "give it a --prompt"), (0, "fold", "without language")],
+)
+def test_a_robot_never_starts_with_a_prompt_missing_or_unheard(drift, width, prompt, message):
+    drift.text_width = width
+    server = PolicyServer(RobotPolicy(drift, CONFIG), port=0)
+    with server, pytest.raises(UsageError, match=message):
+        RemotePolicy(server.url, KINEMATICS, timeout_s=60, prompt=prompt)
 
 
 def test_the_real_openpi_client(drift, monkeypatch):

@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import signal
+import sys
+from types import SimpleNamespace
 
 import filelock
 import numpy as np
@@ -11,18 +13,15 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from egoverse.errors import DataError, UsageError
-from egoverse.policy import Policy, TrainConfig, checkpoint, read_history, train
-from egoverse.policy.learner import Learner
+from egoverse.policy import Policy, TrainConfig, checkpoint, estimate, read_history, train
+from egoverse.policy.config import OptimizerConfig
+from egoverse.policy.learner import learning_rate
 from egoverse.policy.resolve import resolve
-from egoverse.policy.run_folder import checkpoints, newest
+from egoverse.policy.run_folder import KEPT, checkpoints, newest
 from egoverse.policy.training import DivergedError
 from tests.factories import make_episode
 from tests.policy import tiny
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return str(tiny.corpus(tmp_path_factory.mktemp("data")))
+from tests.policy.tiny import at_step, observation
 
 
 @pytest.fixture(scope="module")
@@ -30,23 +29,6 @@ def run(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     train(tiny.config(data=data), folder)
     return folder
-
-
-def at_step(monkeypatch, number, action):
-    step = Learner.step
-
-    def hooked(self, batches, index, rate):
-        if index == number:
-            action(batches)
-        return step(self, batches, index, rate)
-
-    monkeypatch.setattr(Learner, "step", hooked)
-
-
-def observation(count=2):
-    rng = np.random.default_rng(0)
-    images = {name: rng.integers(0, 256, (count, 30, 40, 3), np.uint8) for name in tiny.CAMERAS}
-    return images, rng.normal(size=(count, 20))
 
 
 def test_an_interrupted_run_reaches_the_same_weights(data, tmp_path, monkeypatch):
@@ -69,7 +51,7 @@ def test_an_interrupted_run_reaches_the_same_weights(data, tmp_path, monkeypatch
 def test_a_failed_save_leaves_the_last_checkpoint(data, tmp_path, monkeypatch):
     config = tiny.config(data=data, steps=3, save_minutes=0)
     last = train(config, tmp_path)
-    assert len(checkpoints(tmp_path)) == checkpoint.KEPT
+    assert len(checkpoints(tmp_path)) == KEPT
 
     def full(*_):
         raise OSError("No space left on device")
@@ -84,6 +66,66 @@ def test_a_loss_that_is_not_finite_names_its_episodes(data, tmp_path, monkeypatc
     at_step(monkeypatch, 2, lambda batches: batches["eva"]["actions"].fill_(torch.inf))
     with pytest.raises(DivergedError, match=r"eva loss of step 3, on robot,.*0002 is intact"):
         train(tiny.config(data=data, save_minutes=0), tmp_path)
+
+
+def test_a_gradient_that_is_not_finite_names_its_own_step(data, tmp_path, monkeypatch):
+    clip = torch.nn.utils.clip_grad_norm_
+
+    def spoiled(parameters, *args, **options):
+        next(iter(parameters)).grad.fill_(torch.inf)
+        return clip(parameters, *args, **options)
+
+    at_step(
+        monkeypatch, 2, lambda _: monkeypatch.setattr("torch.nn.utils.clip_grad_norm_", spoiled)
+    )
+    with pytest.raises(DivergedError, match=r"gradient of step 3, on human\d.*robot,.*Nothing was"):
+        train(tiny.config(data=data), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [("cosine", [1, 0.8682, 0.1]), ("linear", [1, 0.775, 0.1]), ("constant", [1, 1, 1])],
+)
+def test_schedules(schedule, rates):
+    config = OptimizerConfig(learning_rate=1, warmup_steps=4, schedule=schedule)
+    assert [learning_rate(config, 9, done) for done in (0, 0.25, 1)] == pytest.approx(rates, 1e-4)
+    assert learning_rate(config, 0, 0) == 0.25
+
+
+def test_validation_draws_held_out_episodes_and_leaves_the_run_as_it_is(
+    data, tmp_path, monkeypatch
+):
+    logged, opened = [], []
+    session = SimpleNamespace(log=logged.append, define_metric=lambda *_, **__: 0, finish=int)
+    wandb = SimpleNamespace(init=lambda **options: opened.append(options) or session, Image=str)
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    own = {"human": {"mode": "train", "holdout": {"scene": "b"}}, "eva": {}}
+    plain = train(tiny.config(data=data, embodiments=own), tmp_path / "plain")
+    config = tiny.config(data=data, embodiments=own, validate_every=2, wandb="lab/folding")
+    looked = train(config, tmp_path / "run")
+    torch.testing.assert_close(tiny.weights(looked), tiny.weights(plain), atol=0, rtol=0)
+    board = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload()
+    assert [event.step for event in board.Images("held_out/human")] == [2, 4]
+    error = board.Scalars("held_out_position_mm/human")[-1].value
+    assert {"step": 4, "held_out_position_mm/human": pytest.approx(error)} in logged
+    assert (tmp_path / "run" / "validation" / "human-held_out.png").exists()
+    train(config.model_copy(update={"steps": 5}), tmp_path / "run")
+    assert opened[0]["id"] == opened[1]["id"] and opened[0]["entity"] == "lab"
+
+
+def test_an_estimate_writes_nothing_and_is_near_the_true_size(run, data, tmp_path, caplog):
+    caplog.set_level("INFO", "egoverse")
+    config = tiny.config(data=data, steps=1, model={"trunk": {"mlp_width": 8192}})
+    assert estimate(config, tmp_path / "run") > 0 and not (tmp_path / "run").exists()
+    said = float(caplog.text.partition("Disk: ")[2].split()[0])
+    written = sum(file.stat().st_size for file in train(config, tmp_path / "run").iterdir())
+    assert said == pytest.approx((KEPT + 1) * written / 1e6, 0.05) and "Time: about" in caplog.text
+
+
+def test_a_run_that_cannot_fit_its_disk_does_not_start(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(UsageError, match="checkpoints need"):
+        train(tiny.config(data=data), tmp_path)
 
 
 def test_the_history_and_tensorboard_agree(run):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 
-from egoverse.data import Quantiles, Stats
-from egoverse.embodiments import ActionLayout
+from egoverse.policy import synthetic
 from egoverse.policy.config import TrainConfig, merge
-from egoverse.policy.spec import Spec
+from egoverse.policy.learner import Learner
 from tests.factories import make_episode
 
 CAMERAS = ("front_1", "left_wrist", "right_wrist")
@@ -32,25 +32,31 @@ def config(**changes):
     return TrainConfig.parse(merge(TINY, changes))
 
 
-def spec(name, model, rotation="6d"):
-    """With statistics that leave values as they are."""
-    human = name == "human"
-    layout = ActionLayout(rotation, "none" if human else "gripper")
-    unit = Quantiles(*np.outer([-1, -1, 1, 1], np.ones(layout.width)))
-    cameras = CAMERAS[:1] if human else CAMERAS
-    sizes = (model.image_size, 1.0, model.chunk_steps)
-    return Spec(name, layout, cameras, *sizes, "camera", Stats(unit, unit))
-
-
 def batch(spec, count=3):
-    width, side = spec.layout.width, spec.image_size
-    return {
-        **{f"images.{name}": torch.rand(count, 3, side, side) * 255 for name in spec.cameras},
-        "state": torch.randn(count, width) / 2,
-        "state_mask": torch.ones(count, width, dtype=torch.bool),
-        "actions": torch.randn(count, spec.steps, width),
-        "mask": torch.ones(count, spec.steps, width, dtype=torch.bool),
-    }
+    noise = torch.randn(count, 1, spec.steps, spec.layout.width)
+    return synthetic.batch(spec, count) | {"noise": noise, "clock": torch.rand(count, 1)}
+
+
+def weights(checkpoint, file="weights.safetensors"):
+    return load_file(checkpoint / file)
+
+
+def observation(count=2):
+    rng = np.random.default_rng(0)
+    images = {name: rng.integers(0, 256, (count, 30, 40, 3), np.uint8) for name in CAMERAS}
+    return images, rng.normal(size=(count, 20))
+
+
+def at_step(monkeypatch, number, action):
+    """Call `action` with the batches of one zero-based step, before they are learnt from."""
+    step = Learner.step
+
+    def hooked(self, batches, index, rate):
+        if index == number:
+            action(batches)
+        return step(self, batches, index, rate)
+
+    monkeypatch.setattr(Learner, "step", hooked)
 
 
 def corpus(folder):

@@ -7,7 +7,7 @@ import pytest
 from egoverse.errors import UsageError
 from egoverse.sim import VERSION, Trial
 from egoverse.sim.robots import ROBOTS
-from egoverse.sim.tasks import TASKS, Reach
+from egoverse.sim.tasks import Reach
 
 TASK = "object_in_container"
 
@@ -48,6 +48,18 @@ def test_splits_share_no_layout():
     assert len(set(places)) == 150
 
 
+def test_a_pair_of_seeds_differs_in_the_instruction_alone():
+    for seed, domain in itertools.product(range(0, 20, 2), ("in", "out")):
+        pair = [Trial("pick_named", "test", seed + odd, domain) for odd in (0, 1)]
+        first, second = (
+            {trial.props[role].name: tuple(pose) for role, pose in trial.layout(Reach()).items()}
+            for trial in pair
+        )
+        assert first == second and len(first) == 2 and pair[0].scene == pair[1].scene
+        assert pair[0].instruction == f"Pick up the {pair[1].props['other'].label}"
+        assert pair[0].instruction != pair[1].instruction
+
+
 def test_layouts_follow_the_protocol():
     layouts = [Trial(TASK, "test", seed).layout(Reach()) for seed in range(300)]
     assert all(layout["object"][0] < layout["container"][0] for layout in layouts)
@@ -58,10 +70,13 @@ def test_layouts_follow_the_protocol():
     assert sum(layout["cup"][1] > 0 for layout in cups) == 10
 
 
-def test_the_environments_are_frozen():
+@pytest.mark.parametrize(
+    ("tasks", "expected"), [([TASK, "cup_on_saucer"], "1461cd1c3b6d"), (["pick_named"], "c56f228612de")]
+)
+def test_the_environments_are_frozen(tasks, expected):
     """If this fails, scores stop being comparable: undo the change, or raise `VERSION`."""
     digest = hashlib.sha256()
-    for task, domain, seed in itertools.product(TASKS, ("in", "out", "unseen"), range(8)):
+    for task, domain, seed in itertools.product(tasks, ("in", "out", "unseen"), range(8)):
         trial = Trial(task, "test", seed, domain)
         numbers = [*trial.scene.table.first, *trial.scene.light.towards, trial.person.pace]
         for _, reach in ROBOTS.values():
@@ -69,7 +84,7 @@ def test_the_environments_are_frozen():
         for prop in trial.props.values():
             numbers += [prop.radius, prop.height, prop.mass, *prop.colour]
         digest.update(np.round(np.array(numbers) * 1e5).astype("<i8").tobytes())
-    assert (VERSION, digest.hexdigest()[:12]) == (1, "1461cd1c3b6d")
+    assert (VERSION, digest.hexdigest()[:12]) == (1, expected)
 
 
 @pytest.mark.parametrize(

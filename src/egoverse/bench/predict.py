@@ -10,15 +10,12 @@ import numpy as np
 import torch
 
 from egoverse.bench.measure import Figure, cpu_seconds
-from egoverse.data import Quantiles, Stats
-from egoverse.embodiments import ActionLayout
+from egoverse.policy import synthetic
 from egoverse.policy.config import ModelConfig
 from egoverse.policy.inference import Policy
 from egoverse.policy.model import Model
 from egoverse.policy.spec import Spec
 from egoverse.progress import progress
-
-_CAMERAS = ("front_1", "left_wrist", "right_wrist")
 
 
 def measure(run: Path | None = None, repeats: int = 10) -> list[Figure]:
@@ -54,20 +51,8 @@ def policies(run: Path | None) -> tuple[Policy, Policy]:
     """The same weights in float32, and as they are served."""
     if run:
         return Policy.load(run, "cpu", exact=True), Policy.load(run, "cpu")
-    config, layout = ModelConfig(), ActionLayout("euler", "gripper")
-    unit = Quantiles(*np.outer([-1, -1, 1, 1], np.ones(layout.width)))
-    specs = [
-        Spec(
-            "eva",
-            layout,
-            _CAMERAS,
-            config.image_size,
-            1.5,
-            config.chunk_steps,
-            "camera",
-            Stats(unit, unit),
-        )
-    ]
+    config = ModelConfig()
+    specs = [synthetic.spec("eva", config, "euler")]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         model = Model(config, specs)

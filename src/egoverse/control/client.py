@@ -25,15 +25,21 @@ class RemotePolicy(ChunkPolicy, Link):
     """A served policy: `plan` waits for it, and as a `Link` it is asked in the background.
 
     It refuses a server whose robot differs from the one of `kinematics`. `key` defaults to
-    `EGOVERSE_POLICY_KEY`. A server that is silent for `timeout_s` counts as lost.
+    `EGOVERSE_POLICY_KEY`. A server that is silent for `timeout_s` counts as lost. `prompt` is
+    the instruction for a policy trained with language, and may be changed at any time.
     """
 
     def __init__(
-        self, url: str, kinematics: Kinematics, key: str | None = None, timeout_s: float = 5.0
+        self,
+        url: str,
+        kinematics: Kinematics,
+        key: str | None = None,
+        timeout_s: float = 5.0,
+        prompt: str | None = None,
     ) -> None:
         self._url = url if "://" in url else f"ws://{url}"
         self._config, self.timeout_s = kinematics.robot, timeout_s
-        self._loss = "the connection closed"
+        self.prompt, self._loss = prompt, "the connection closed"
         with ExitStack() as stack:
             self._worker = stack.enter_context(ThreadPoolExecutor(1, "policy"))
             self._open(stack, key or os.environ.get(protocol.KEY_VARIABLE))
@@ -81,6 +87,10 @@ class RemotePolicy(ChunkPolicy, Link):
                 f"{self._url} has another config or calibration of this robot: "
                 "restart it with this config file as --robot"
             )
+        if self.prompt and not served.get("language"):
+            raise UsageError(f"the policy at {self._url} was trained without language: no --prompt")
+        if served.get("language") and not (self.prompt or served["prompt"] or "").strip():
+            raise UsageError(f"the policy at {self._url} follows instructions: give it a --prompt")
 
     def infer(self, observation: dict[str, Any]) -> dict[str, Any]:
         """One raw exchange, as in openpi's client."""
@@ -112,9 +122,8 @@ class RemotePolicy(ChunkPolicy, Link):
     def plan(self, joints: np.ndarray, images: dict[str, np.ndarray]) -> Chunk:
         size = self.metadata["image_size"]
         small = {camera: pictures.resize(images[camera], size) for camera in self.cameras}
-        reply = self.infer(
-            {"state": joints, "images": small, "resized": True, "solve_joints": False}
-        )
+        observation = {"state": joints, "images": small, "prompt": self.prompt}
+        reply = self.infer(observation | {"resized": True, "solve_joints": False})
         T_base_tool, hands = (
             part[:, self._config.rows] for part in self._config.layout.decode(reply["tool_actions"])
         )

@@ -4,7 +4,7 @@ from egoverse.extras import needs_extra
 
 with needs_extra("train"):
     from egoverse.data.dataset import EgoVerseDataset, families
-    from egoverse.data.mixture import Mixture
+    from egoverse.data.mixture import Group, Mixture
     from egoverse.data.reader import Batch
     from egoverse.data.splits import EmptySplitError, recordings
     from egoverse.data.stats import Quantiles, Stats
@@ -13,6 +13,7 @@ __all__ = [
     "Batch",
     "EgoVerseDataset",
     "EmptySplitError",
+    "Group",
     "Mixture",
     "Quantiles",
     "Stats",

@@ -58,6 +58,7 @@ class EgoVerseDataset(Dataset):
         cameras: None for all of them.
         mask_cameras: Let any episode lack any of `cameras`: its picture is black, and
             `image_mask` says so. Without it, this holds only if a probed episode lacks one.
+        language: Add `task_description`, and `annotation`: the shortest span over the frame.
         cache: Keep a training-size copy of the pictures on local disk.
         as_stored: Skip the conversion to our conventions.
         fingertips: Use the wrist and five fingertips; by default, for robots that store them.
@@ -90,6 +91,7 @@ class EgoVerseDataset(Dataset):
         holdout: Mapping[str, Any] | None = None,
         turn_left_palm: bool = False,
         mask_cameras: bool = False,
+        language: bool = False,
     ) -> None:
         check_count("steps", steps, 1, MAX_STEPS)
         check_choice("frame", frame, get_args(Frame))
@@ -122,6 +124,7 @@ class EgoVerseDataset(Dataset):
             image_size,
             cache=cache,
             mask_images=mask_cameras or any(set(self.cameras) - set(p.cameras) for p in probes),
+            language=language,
             as_stored=as_stored,
             turn_left_palm=turn_left_palm,
         )

@@ -33,7 +33,7 @@ class FrameCache:
         self._files = LocalFiles(str(self._folder))
         self._limit = _limit_bytes()
         self._until_trim = 0.0
-        needed = pictures_needed * size * size * _BYTES_PER_PIXEL
+        needed = bytes_needed(size, pictures_needed)
         free = shutil.disk_usage(self._folder).free
         if needed > self._limit or (needed > free and needed > free + self._trim()):
             raise UsageError(
@@ -105,6 +105,10 @@ class FrameCache:
             path.unlink(missing_ok=True)
             total -= size
         return total
+
+
+def bytes_needed(size: int, count: int) -> float:
+    return count * size * size * _BYTES_PER_PIXEL
 
 
 def _limit_bytes() -> float:

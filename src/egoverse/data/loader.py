@@ -60,7 +60,9 @@ class Loader:
         return threads.ahead(reader.batch, kept, depth)
 
 
-def in_workers(share: Share, workers: int, start_method: str | None) -> Iterator[Any]:
+def in_workers(
+    share: Share, workers: int, start_method: str | None, pin_memory: bool = False
+) -> Iterator[Any]:
     """The whole stream, taking from each worker process in turn; with none, from this one."""
     if not workers:
         return share(0, 1)
@@ -68,6 +70,7 @@ def in_workers(share: Share, workers: int, start_method: str | None) -> Iterator
         _Shares(share),
         batch_size=None,
         num_workers=workers,
+        pin_memory=pin_memory,
         multiprocessing_context=start_method,
         generator=torch.Generator(),  # or starting the workers would advance the global one
     )

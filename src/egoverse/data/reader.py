@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from egoverse.data import threads
+from egoverse.data import texts, threads
 from egoverse.data.frame_cache import ENTRY, FrameCache
 from egoverse.data.motion import Motion
 from egoverse.data.scratch import Scratch
@@ -28,7 +28,7 @@ from egoverse.progress import progress
 log = logging.getLogger(__name__)
 
 Batch = dict[str, Any]
-"""Samples stacked along a first axis. `episode` is a list of ids; the rest are tensors."""
+"""Samples stacked along a first axis. `episode` and texts are lists; the rest are tensors."""
 
 R = TypeVar("R")
 
@@ -59,6 +59,7 @@ class SampleReader:
         *,
         cache: bool,
         mask_images: bool,
+        language: bool = False,
         **conventions: bool,
     ) -> None:
         """With `mask_images`, an episode may lack a camera. `conventions` are `Episode`'s."""
@@ -70,10 +71,12 @@ class SampleReader:
         self._cache = None
         if cache and cameras and image_size:
             self._cache = FrameCache(image_size, len(self) * len(cameras))
+        self._texts = texts.Texts(self.bounds) if language else None
         self._row = np.dtype(
             [
                 ("motion", "<f4", (motion.width,)),
                 ("pictures", ENTRY if self._cache else LOCATION, (len(cameras),)),
+                ("texts", texts.PLACE, (len(texts.KEYS) * language,)),
                 ("usable", "<u4"),
             ]
         )
@@ -122,13 +125,18 @@ class SampleReader:
     def batch(self, windows: Sequence[Window]) -> Batch:
         batch: Batch = {}
         heads = b"".join([window.rows[: self._row.itemsize] for window in windows])
-        places = np.frombuffer(heads, self._row)["pictures"]
+        rows = np.frombuffer(heads, self._row)
+        places = rows["pictures"]
         for camera, column in zip(self.cameras, places.T, strict=True):
             images = self._images(camera, windows, column.tolist())
             batch[keys.IMAGES + camera] = torch.from_numpy(images.transpose(0, 3, 1, 2))
         batch |= {key: torch.from_numpy(array) for key, array in self.motion_of(windows).items()}
         if self._mask_images:
             batch["image_mask"] = torch.from_numpy(places["offset"] != _NO_CAMERA)
+        if self._texts:
+            episodes = [window.episode for window in windows]
+            for key, column in zip(texts.KEYS, rows["texts"].T, strict=True):
+                batch[key] = self._texts.read(episodes, column)
         batch["episode"] = [str(self.ids[window.episode]) for window in windows]
         batch["frame"] = torch.tensor([window.frame for window in windows])
         return batch
@@ -179,10 +187,18 @@ class SampleReader:
                 places[:] = self._cache.locate(episode, camera)
             else:
                 places[:] = episode.picture_locations(camera)
+        if self._texts:
+            self._texts.lay(number, episode, self._task(number, episode), rows["texts"])
         needed = self.motion.rows_needed(episode)
         self._scratch.write(self._rows_at + start * self._row.itemsize, rows.tobytes())
         self._scratch.write(4 * number, needed.to_bytes(4, "little"))
         return needed
+
+    def _task(self, number: int, episode: Episode) -> str:
+        """The catalog's description before the episode's own, and then the task's name."""
+        listed, own = self.selection.column, episode.metadata
+        name = (listed("task")[number] or own.task).replace("_", " ")
+        return listed("task_description")[number] or own.task_description or name
 
     def _report_empty(self, episode: Episode) -> None:
         self._empty += 1

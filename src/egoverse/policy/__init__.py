@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from egoverse.policy.checkpoint import read_history
     from egoverse.policy.config import TrainConfig
     from egoverse.policy.inference import Policy
-    from egoverse.policy.training import train
+    from egoverse.policy.training import estimate, train
 
-__all__ = ["Policy", "TrainConfig", "read_history", "train"]
+__all__ = ["Policy", "TrainConfig", "estimate", "read_history", "train"]
 
 _MODULES = {
     "Policy": "inference",
     "TrainConfig": "config",
+    "estimate": "training",
     "read_history": "checkpoint",
     "train": "training",
 }

@@ -7,35 +7,37 @@ from torch import Tensor
 
 from egoverse.policy.config import AugmentConfig
 
+DRAWS = 6
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def augment(pictures: Tensor, config: AugmentConfig) -> Tensor:
-    """uint8 (B, 3, H, W) to float32 in 0..255, in channels-last memory."""
-    pixels = _crop(pictures.permute(0, 2, 3, 1), config.crop)
-    return _jitter(pixels.flatten(1, 2).float(), config).view(pixels.shape).permute(0, 3, 1, 2)
+def augment(pictures: Tensor, config: AugmentConfig, draws: Tensor) -> Tensor:
+    """uint8 (B, 3, H, W) to float32 in 0..255, channels last. `draws` (B, DRAWS) are uniform."""
+    pixels = _crop(pictures.permute(0, 2, 3, 1), config.crop, draws[:, :2])
+    jittered = _jitter(pixels.flatten(1, 2).float(), config, draws[:, 2:])
+    return jittered.view(pixels.shape).permute(0, 3, 1, 2)
 
 
-def _crop(pixels: Tensor, reach: float) -> Tensor:
+def _crop(pixels: Tensor, reach: float, draws: Tensor) -> Tensor:
     """A full-size crop of the picture with its edges extended, so that inference needs none."""
     count, height, width, _ = pixels.shape
     if not reach:
         return pixels
 
-    def moved(size: int) -> Tensor:
+    def moved(size: int, draw: Tensor) -> Tensor:
         most = round(reach * size)
-        shift = torch.randint(-most, most + 1, (count, 1), device=pixels.device)
+        shift = (draw * (2 * most + 1)).long() - most
         return (torch.arange(size, device=pixels.device) + shift).clamp(0, size - 1)
 
-    rows = moved(height) + height * torch.arange(count, device=pixels.device)[:, None]
+    rows = moved(height, draws[:, :1]) + height * torch.arange(count, device=pixels.device)[:, None]
     lines = pixels.reshape(-1, width * 3).index_select(0, rows.flatten()).view(count, height, -1)
-    columns = 3 * moved(width)[..., None] + torch.arange(3, device=pixels.device)
+    columns = 3 * moved(width, draws[:, 1:])[..., None] + torch.arange(3, device=pixels.device)
     return lines.gather(2, columns.view(count, 1, -1).expand_as(lines)).view(pixels.shape)
 
 
-def _jitter(pixels: Tensor, config: AugmentConfig) -> Tensor:
+def _jitter(pixels: Tensor, config: AugmentConfig, draws: Tensor) -> Tensor:
     """All four changes are affine in RGB, so (B, N, 3) pixels take one matrix product."""
-    draws = 2 * torch.rand(4, len(pixels), 1, 1, device=pixels.device) - 1
+    draws = 2 * draws.T[..., None, None] - 1
     brightness = 1 + config.brightness * draws[0]
     contrast = 1 + config.contrast * draws[1]
     saturation = 1 + config.saturation * draws[2]

@@ -16,6 +16,8 @@ PRESETS = read_yaml(Path(__file__).with_name("presets.yaml"))
 Count = Annotated[int, Field(ge=1, le=4096)]
 Depth = Annotated[int, Field(ge=1, le=128)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Weight = Annotated[float, Field(ge=1e-6, le=1e6)]
+Part = Literal["vision", "batch_norm", "stems", "trunk", "heads"]
 
 
 class VisionConfig(Config):
@@ -82,6 +84,13 @@ class DecoderConfig(TransformerConfig):
     euler_steps: Count = 10
 
 
+class LanguageConfig(Config):
+    encoder: str | None = None
+    """A frozen text encoder: its name on Hugging Face, or a folder. Null takes no language."""
+    annotation_dropout: float = Field(default=0.5, ge=0, le=1)
+    """How often a sample loses its annotation, so that the task description is enough."""
+
+
 class ModelConfig(Config):
     image_size: int = Field(default=224, ge=16, le=2048)
     chunk_steps: int = Field(default=100, ge=2, le=4096)
@@ -93,6 +102,7 @@ class ModelConfig(Config):
     stem: StemConfig = StemConfig()
     trunk: TrunkConfig = TrunkConfig()
     decoder: DecoderConfig = DecoderConfig()
+    language: LanguageConfig = LanguageConfig()
 
     @pydantic.model_validator(mode="after")
     def _whole_tokens(self) -> Self:
@@ -114,12 +124,13 @@ class AugmentConfig(Config):
 
 
 class OptimizerConfig(Config):
-    """AdamW, with a linear warm-up and a cosine decay over the run's budget."""
+    """AdamW, with a linear warm-up and a decay over the run's budget."""
 
     learning_rate: PositiveFloat = 1e-4
     betas: tuple[Share, Share] = (0.9, 0.999)
     weight_decay: NonNegativeFloat = 1e-4
     warmup_steps: NonNegativeInt = 0
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
     final_share: float = Field(default=0.1, ge=0, le=1)
     """The last learning rate over the highest."""
     clip_norm: PositiveFloat = 1.0
@@ -127,10 +138,22 @@ class OptimizerConfig(Config):
     """The decay of the moving average of weights that a checkpoint serves; 0 turns it off."""
 
 
+class GroupConfig(Config):
+    """Some of an embodiment's episodes, such as one rig's, and their weight in its batches."""
+
+    filters: dict[str, Any] = Field(default_factory=dict)
+    weight: Weight = 1.0
+
+
 class DataConfig(Config):
-    """One embodiment's samples. All but `batch_size` are arguments of `EgoVerseDataset`."""
+    """One embodiment's samples. From `mode` on, the keys are arguments of `EgoVerseDataset`."""
 
     batch_size: int = Field(default=16, ge=1, le=65536)
+    """Over all ranks."""
+    weight: Weight = 1.0
+    """Of its mean loss, in the sum that training minimises."""
+    groups: list[GroupConfig] = Field(default_factory=list, max_length=1000)
+    """Empty: every frame is equally likely."""
     source: str | None = None
     filters: dict[str, Any] = Field(default_factory=dict)
     mode: Literal["train", "total", "percent"] = "train"
@@ -160,15 +183,35 @@ class TrainConfig(Config):
     model: ModelConfig = ModelConfig()
     augment: AugmentConfig = AugmentConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
+    init: str | None = None
+    """A run or a checkpoint to take the first weights from."""
+    freeze: list[Part] = Field(default_factory=list)
+    """The parts whose pretrained weights stay as they are."""
     steps: int | None = Field(default=150_000, ge=1)
     minutes: PositiveFloat | None = None
     """The run ends at `steps` or after `minutes` of training, whichever comes first."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: bool | None = None
+    """Whether to use torch.compile; null does on a GPU."""
     workers: int | None = Field(default=None, ge=0, le=256)
     """Loader processes; null is none on a CPU and up to eight beside a GPU."""
     log_every: int = Field(default=20, ge=1, le=10_000)
     save_minutes: NonNegativeFloat = 10.0
+    validate_every: NonNegativeInt = 5000
+    """Steps between looks at the held-out episodes; 0 takes none."""
+    wandb: str | None = None
+    """A Weights & Biases `project` or `entity/project` to log to."""
+
+    def options(self, embodiment: str) -> DataConfig:
+        """Those of this embodiment's family."""
+        families = {Embodiment.parse(name).family: own for name, own in self.embodiments.items()}
+        return families.get(Embodiment.parse(embodiment).family, self.dataset)
+
+    @pydantic.field_validator("freeze", mode="before")
+    @classmethod
+    def _parts(cls, value: Any) -> Any:
+        return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -1,33 +1,36 @@
 """The data of a training run: chosen by its config at first, and by its pins on resuming."""
 
 import logging
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from egoverse import db
-from egoverse.data import EgoVerseDataset, EmptySplitError, Mixture, families
+from egoverse.data import EgoVerseDataset, EmptySplitError, Group, Mixture, families, recordings
 from egoverse.embodiments import Embodiment
+from egoverse.errors import UsageError
 from egoverse.policy.checkpoint import Checkpoint, Pins, Side
 from egoverse.policy.config import DataConfig, TrainConfig
-from egoverse.policy.spec import Spec
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Corpus:
-    specs: tuple[Spec, ...]
     mixture: Mixture
     pins: Pins
 
     @classmethod
     def choose(cls, config: TrainConfig) -> "Corpus":
+        """Reads a few episodes, and no more."""
         wanted = config.embodiments
         if not wanted:
             everything = db.select(config.dataset.source or config.data, config.dataset.filters)
             wanted = dict.fromkeys(families(everything), config.dataset)
-        datasets = {}
+        datasets, groups = {}, {}
         pins: dict[tuple[str, Side], db.Selection] = {}
         for name, options in wanted.items():
             dataset, valid = _split(config, name, options)
@@ -35,24 +38,48 @@ class Corpus:
             datasets[name], pins[name, "train"] = dataset, dataset.selection
             if valid is not None:
                 pins[name, "valid"] = valid
+            if options.groups:
+                groups[name] = _groups(name, dataset.selection, options)
             log.info(
                 "%s: %s frames of %s episodes to train on, %s episodes held out",
                 *(name, f"{len(dataset):,}", f"{len(dataset.selection):,}", len(valid or ())),
             )
-        specs = tuple(Spec.of(dataset, config.model.relative) for dataset in datasets.values())
-        return cls(specs, _mix(config, datasets), pins)
+        return cls(_mix(config, datasets, groups), pins)
 
     @classmethod
-    def resume(cls, checkpoint: Checkpoint, config: TrainConfig) -> "Corpus":
-        datasets = {}
+    def resume(cls, checkpoint: Checkpoint) -> "Corpus":
+        datasets, config = {}, checkpoint.config
         pins: dict[tuple[str, Side], db.Selection] = {}
         for spec in checkpoint.specs:
             for side in ("train", "valid"):
                 if (selection := checkpoint.selection(spec.name, side)) is not None:
                     pins[spec.name, side] = selection
-            cache = _options(config, spec.name).cache
+            cache = config.options(spec.name).cache
             datasets[spec.name] = spec.dataset(pins[spec.name, "train"], cache)
-        return cls(checkpoint.specs, _mix(config, datasets), pins)
+        return cls(_mix(config, datasets, checkpoint.groups), pins)
+
+    def trained_on(self, earlier: Mapping[str, Iterable[str]]) -> dict[str, list[str]]:
+        """See `Checkpoint.trained_on`. `earlier` is the same for pretraining, by family."""
+        seen = dict(earlier)
+        for name in self.mixture.datasets:
+            pin = self.pins[name, "train"]
+            before = seen.pop(Embodiment.parse(name).family, ())
+            seen[name] = {*before, *recordings(pin), *pin.column("episode_hash")}
+        return {name: sorted(episodes) for name, episodes in seen.items()}
+
+    def holding_out_none_of(self, trained_on: Mapping[str, list[str]]) -> "Corpus":
+        """Pretraining may have split the episodes in another way."""
+        pins = dict(self.pins)
+        for name in self.mixture.datasets:
+            if (valid := pins.pop((name, "valid"), None)) is None:
+                continue
+            seen, ids = set(trained_on[name]), valid.column("episode_hash")
+            unseen = [seen.isdisjoint(pair) for pair in zip(recordings(valid), ids, strict=True)]
+            if lost := unseen.count(False):
+                log.warning("%s: %d episodes are not held out: pretraining used them", name, lost)
+            if any(unseen):
+                pins[name, "valid"] = valid.take(unseen)
+        return replace(self, pins=pins)
 
 
 def _split(
@@ -64,7 +91,10 @@ def _split(
         embodiment=name,
         steps=config.model.chunk_steps,
         image_size=config.model.image_size,
-        **options.model_dump(exclude={"batch_size", "source", "filters", "mode"}),
+        language=bool(config.model.language.encoder),
+        **options.model_dump(
+            exclude={"batch_size", "weight", "groups", "source", "filters", "mode"}
+        ),
     )
     # Each dataset would say that it skips the other embodiments, though the run takes them.
     notices = logging.getLogger(EgoVerseDataset.__module__)
@@ -84,10 +114,28 @@ def _split(
     return dataset, valid
 
 
-def _options(config: TrainConfig, name: str) -> DataConfig:
-    by_family = {Embodiment.parse(key).family: own for key, own in config.embodiments.items()}
-    return by_family.get(Embodiment.parse(name).family, config.dataset)
+def _groups(name: str, selection: db.Selection, options: DataConfig) -> list[Group]:
+    """An episode belongs to the first group that it matches."""
+    left, groups = selection, []
+    for number, group in enumerate(options.groups, 1):
+        try:
+            if not len(left):
+                raise UsageError("the groups before it take every episode")
+            ids = db.select(left, group.filters).column("episode_hash").tolist()
+        except UsageError as error:
+            raise UsageError(f"{name}, group {number}: {error}") from None
+        groups.append(Group(ids, group.weight))
+        taken = set(ids)
+        left = left.take(np.array([id not in taken for id in left.column("episode_hash")]))
+    if len(left):
+        raise UsageError(
+            f"{name}: {len(left):,} episodes, such as {left.column('episode_hash')[0]}, are in no "
+            "group. Filter them out, or end with a group that has no filters"
+        )
+    return groups
 
 
-def _mix(config: TrainConfig, datasets: dict[str, EgoVerseDataset]) -> Mixture:
-    return Mixture(datasets, {name: _options(config, name).batch_size for name in datasets})
+def _mix(
+    config: TrainConfig, datasets: dict[str, EgoVerseDataset], groups: Mapping[str, list[Group]]
+) -> Mixture:
+    return Mixture(datasets, {name: config.options(name).batch_size for name in datasets}, groups)

@@ -1,5 +1,7 @@
 """The flow-matching decoder. Time runs from 1, pure noise, to 0, the action chunk."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -35,10 +37,11 @@ class DecoderBlock(nn.Module):
 class Decoder(nn.Module):
     """Columns that are not `active` enter as zeros, here alone, in training and sampling alike."""
 
-    def __init__(self, config: ModelConfig, columns: int) -> None:
+    def __init__(self, config: ModelConfig, columns: Sequence[str]) -> None:
         super().__init__()
+        self.columns = tuple(columns)
         self.config = decoder = config.decoder
-        values, half = decoder.steps_per_token * columns, decoder.width // 2
+        values, half = decoder.steps_per_token * len(columns), decoder.width // 2
         self.embed = linear(values, half)
         tokens = config.chunk_steps // decoder.steps_per_token
         self.table = nn.Parameter(sinusoids(torch.arange(tokens), half, 4, 4 * tokens))
@@ -61,11 +64,14 @@ class Decoder(nn.Module):
             tokens = block(tokens, keys_and_values)
         return self.out(tokens).view(noisy.shape).float()
 
-    def errors(self, context: Tensor, actions: Tensor, active: Tensor) -> Tensor:
-        """The flow-matching error of each value of `actions` (B, steps, C)."""
-        actions = actions[:, None].expand(-1, self.config.noise_draws, -1, -1)
-        noise = torch.randn(actions.shape, device=actions.device)
-        time = draw_times(actions.shape[:2], self.config.time_bias, actions.device)
+    def errors(
+        self, context: Tensor, actions: Tensor, active: Tensor, noise: Tensor, clock: Tensor
+    ) -> Tensor:
+        """The flow-matching error of each value of `actions` (B, steps, C).
+
+        `noise` (B, draws, steps, C) is normal, and `clock` (B, draws) uniform.
+        """
+        actions, time = actions[:, None].expand_as(noise), flow_times(clock, self.config.time_bias)
         noisy = torch.lerp(actions, noise, time[..., None, None])
         target = noise - actions if self.config.output == "velocity" else actions
         error = self(noisy, time, active, self.remember(context)) - target
@@ -85,6 +91,6 @@ class Decoder(nn.Module):
         return chunk[:, 0]
 
 
-def draw_times(shape: tuple[int, ...], bias: float, device: torch.device) -> Tensor:
+def flow_times(uniform: Tensor, bias: float) -> Tensor:
     """Beta(bias, 1), kept off zero."""
-    return 0.001 + 0.999 * torch.rand(shape, device=device) ** (1 / bias)
+    return 0.001 + 0.999 * uniform ** (1 / bias)

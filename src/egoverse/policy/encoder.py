@@ -13,6 +13,8 @@ from egoverse.policy.layers import Attention, linear, mlp, sinusoids, split_head
 from egoverse.policy.spec import Spec
 from egoverse.policy.vision import ResNet
 
+_TEXT_GAIN = 4.0  # instructions that differ in a word have close unit vectors
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -22,6 +24,25 @@ class Observation:
     """(B, 3, H, W) in 0..255, by camera."""
     state: Tensor
     """(B, 2 D): the normalised state, then its mask."""
+    language: Tensor | None = None
+    """(B, 2, text width): the task description, then the annotation."""
+
+
+class LanguageStem(nn.Module):
+    """Both texts to one vector. Added to a picture's features, it steers where queries look."""
+
+    def __init__(self, text_width: int, width: int) -> None:
+        super().__init__()
+        self.first, self.last = linear(2 * text_width, width), linear(width, width)
+        with torch.no_grad():
+            self.first.weight[:, text_width:] = 0  # no effect unless training has annotations
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.last(F.silu(self.first(_TEXT_GAIN * vectors.flatten(1))))[:, None]
+
+    def mute(self) -> None:
+        """Start without effect, beside weights that never had language."""
+        nn.init.zeros_(self.last.weight)
 
 
 class Stem(nn.Module):
@@ -89,9 +110,10 @@ class CameraStem(nn.Module):
         # An even spread over the picture has a deviation of about 2, which outweighs appearance.
         self.register_buffer("places", places * (8 / side), persistent=False)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        features = self.resnet(pictures).permute(0, 2, 3, 1).flatten(1, 2)
-        return self.stem(self.project(features) + self.table, self.places)
+    def forward(self, pictures: Tensor, hint: Tensor | None = None) -> Tensor:
+        cells = self.resnet(pictures).permute(0, 2, 3, 1).flatten(1, 2)
+        features = self.project(cells) + self.table
+        return self.stem(features if hint is None else features + hint, self.places)
 
 
 class TrunkBlock(nn.Module):
@@ -152,15 +174,24 @@ class Encoder(nn.Module):
         longest = trunk.context_tokens + stem.state_queries + pictures * stem.image_queries
         table = sinusoids(torch.arange(longest), trunk.width, 4, 512)
         self.register_buffer("table", table, persistent=False)
+        text_width = specs[0].text_width
+        self.language = LanguageStem(text_width, trunk.width) if text_width else None
+
+    def state_stem(self, embodiment: str) -> nn.Module:
+        return self.states[_key(embodiment, "state")]
 
     def forward(self, observations: Mapping[str, Observation]) -> dict[str, Tensor]:
         """(B, context_tokens, width) by embodiment, in one pass through what they share."""
-        seen = self._look(observations)
+        hints = {}
+        if self.language is not None:
+            hints = {name: self.language(own.language) for name, own in observations.items()}
+        seen = self._look(observations, hints)
         sequences = []
         for name, observation in observations.items():
-            state = self.states[_key(name, "state")](observation.state[:, None])
+            state = self.state_stem(name)(observation.state[:, None])
             pictures = [seen[name, camera] for camera in self.routes[name]]
-            sequence = torch.cat([self.context.expand(len(state), -1, -1), state, *pictures], 1)
+            context = self.context + hints[name] if hints else self.context
+            sequence = torch.cat([context.expand(len(state), -1, -1), state, *pictures], 1)
             sequences.append(sequence + self.table[: sequence.shape[1]])
         shapes = [(len(sequence), sequence.shape[1]) for sequence in sequences]
         tokens = _pack(sequences)
@@ -169,7 +200,9 @@ class Encoder(nn.Module):
         groups = zip(observations, _unpack(tokens, shapes), strict=True)
         return {name: group[:, : self.context.shape[1]] for name, group in groups}
 
-    def _look(self, observations: Mapping[str, Observation]) -> dict[tuple[str, str], Tensor]:
+    def _look(
+        self, observations: Mapping[str, Observation], hints: Mapping[str, Tensor]
+    ) -> dict[tuple[str, str], Tensor]:
         seen: dict[tuple[str, str], Tensor] = {}
         for key, stem in self.cameras.items():
             inputs = {
@@ -179,7 +212,8 @@ class Encoder(nn.Module):
                 if route == key
             }
             if inputs:
-                tokens = stem(_join_pictures(list(inputs.values())))
+                hint = join([hints[name] for name, _ in inputs]) if hints else None
+                tokens = stem(_join_pictures(list(inputs.values())), hint)
                 seen.update(zip(inputs, tokens.split([*map(len, inputs.values())]), strict=True))
         return seen
 

@@ -14,24 +14,33 @@ from egoverse.episode import pictures
 from egoverse.episode.keys import IMAGES
 from egoverse.errors import UsageError
 from egoverse.policy.checkpoint import Checkpoint
+from egoverse.policy.graphs import Graphed, Inputs
+from egoverse.policy.language import TextEncoder
 from egoverse.policy.model import Batch, Model
-from egoverse.policy.run_folder import WEIGHTS
 from egoverse.policy.spec import Spec
 
 log = logging.getLogger(__name__)
 
 _BYTE_TOLERANCE = 0.006
+MAX_PROMPT = 10_000
 
 Seed = int | Sequence[int] | np.ndarray | None
+Text = str | Sequence[str] | None
 
 
 class Policy:
     def __init__(
-        self, model: Model, specs: Sequence[Spec], device: str | None = None, exact: bool = False
+        self,
+        model: Model,
+        specs: Sequence[Spec],
+        device: str | None = None,
+        exact: bool = False,
+        text: TextEncoder | None = None,
     ) -> None:
         """`device` is PyTorch's name for one; by default a GPU where there is one.
 
-        Unless `exact`, `model` is changed to run in integers where that is faster.
+        Unless `exact`, `model` is changed to run in integers where that is faster, and on a GPU
+        a single observation runs as a CUDA graph. `text` is for a model that takes language.
         """
         try:
             self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
@@ -39,6 +48,10 @@ class Policy:
         except (RuntimeError, AssertionError) as error:
             raise UsageError(f"cannot run on the device {device!r}: {error}") from None
         self.specs = {spec.name: spec for spec in specs}
+        self.text = text
+        self._graphs: dict[str, Graphed] | None = None
+        if self.device.type == "cuda" and not exact:
+            self._graphs = {}
         self.quantized = not exact and _gains_from_integers(model, self.device)
         if self.quantized:
             self._quantize()
@@ -47,11 +60,7 @@ class Policy:
     def load(cls, run: str | Path, device: str | None = None, exact: bool = False) -> "Policy":
         """A run's newest checkpoint, or one named checkpoint. Nothing else is read or fetched."""
         checkpoint = Checkpoint.open(run)
-        with torch.random.fork_rng(devices=[]):
-            model = Model(checkpoint.config.model, checkpoint.specs)
-        with checkpoint.tensors(WEIGHTS) as weights:
-            model.load_state_dict(weights)
-        return cls(model, checkpoint.specs, device, exact)
+        return cls(checkpoint.model(), checkpoint.specs, device, exact, checkpoint.text_encoder())
 
     def spec(self, embodiment: str) -> Spec:
         """By family (`eva`) or by variant (`eva_bimanual`)."""
@@ -74,6 +83,8 @@ class Policy:
         state: np.ndarray,
         state_mask: np.ndarray | None = None,
         seed: Seed = None,
+        prompt: Text = None,
+        annotation: Text = None,
     ) -> np.ndarray:
         """(B, steps, D) actions, spread evenly over the `window_s` that starts at the observation.
 
@@ -81,11 +92,14 @@ class Policy:
         and `state` is (B, D). Without the B axis in them, the result has none either. A column
         whose state is masked, or that training never saw, holds the state. `seed` fixes the
         noise; with one for each row, a row's noise does not depend on the others.
+
+        A policy trained with language needs the task as `prompt`, and may be told the present
+        step as `annotation`: one text, or one for each row. Any other policy ignores both.
         """
         spec = self.spec(embodiment)
         state, state_mask = _checked_state(spec, state, state_mask)
         single = state.ndim == 1
-        batch = {
+        batch: dict[str, Any] = {
             "state": torch.from_numpy(np.atleast_2d(state)),
             "state_mask": torch.from_numpy(np.atleast_2d(state_mask)),
         }
@@ -96,6 +110,11 @@ class Policy:
                 )
             frames = [images[camera]] if single else images[camera]
             batch[IMAGES + camera] = _stack(camera, frames, len(batch["state"]), spec.image_size)
+        if self.text:
+            batch["task_description"] = _texts("prompt", prompt, len(batch["state"]))
+            batch["annotation"] = _texts("annotation", annotation, len(batch["state"]))
+            if not all(text.strip() for text in batch["task_description"]):
+                raise UsageError("this policy follows instructions, so it needs a prompt")
         chunks = self.predict_batch(spec.name, batch, seed)
         return chunks[0] if single else chunks
 
@@ -103,19 +122,35 @@ class Policy:
     def predict_batch(self, embodiment: str, batch: Batch, seed: Seed = None) -> np.ndarray:
         """`predict` for a batch of the spec's own dataset."""
         spec = self.spec(embodiment)
-        keys = ("state", "state_mask", *(IMAGES + camera for camera in spec.cameras))
-        inputs = {key: batch[key].to(self.device) for key in keys}
-        noise = _noise(seed, len(batch["state"]), (spec.steps, spec.layout.width))
-        return self.model.predict(spec.name, inputs, noise.to(self.device)).cpu().numpy()
+        inputs = self._inputs(spec, batch)
+        inputs["noise"] = _noise(seed, len(batch["state"]), (spec.steps, spec.layout.width))
+
+        def work(inputs: Inputs) -> Tensor:
+            return self.model.predict(spec.name, inputs, inputs["noise"])
+
+        if self._graphs is None or len(batch["state"]) > 1:
+            return work({key: value.to(self.device) for key, value in inputs.items()}).cpu().numpy()
+        if spec.name not in self._graphs:
+            self._graphs[spec.name] = Graphed(work, inputs, self.device)
+        return self._graphs[spec.name](inputs).cpu().numpy()
 
     @torch.inference_mode()
     def context(self, embodiment: str, batch: Batch) -> np.ndarray:
         """(B, context_tokens, width): what the decoder is conditioned on in `predict_batch`."""
-        name = self.spec(embodiment).name
-        inputs = {key: x.to(self.device) for key, x in batch.items() if isinstance(x, Tensor)}
+        spec = self.spec(embodiment)
+        name, inputs = (
+            spec.name,
+            {k: x.to(self.device) for k, x in self._inputs(spec, batch).items()},
+        )
         adapter = self.model.adapters[name]
         observation = adapter.observe(inputs, inputs["state_mask"] & adapter.trained)
         return self.model.encoder({name: observation})[name].float().cpu().numpy()
+
+    def _inputs(self, spec: Spec, batch: Batch) -> dict[str, Tensor]:
+        keys = ["state", "state_mask", *(IMAGES + camera for camera in spec.cameras)]
+        if self.text:
+            batch, keys = self.text.add_to(batch), [*keys, "language"]
+        return {key: batch[key] for key in keys}
 
     def _quantize(self) -> None:
         """8-bit layers stay only where they agree with 16-bit ones, for these very weights."""
@@ -133,7 +168,7 @@ class Policy:
         chunks = []
         for spec in self.specs.values():
             images = dict.fromkeys(spec.cameras, np.full((8, 8, 3), 128, np.uint8))
-            chunk = self.predict(spec.name, images, spec.stats.state.centre, seed=0)
+            chunk = self.predict(spec.name, images, spec.stats.state.centre, seed=0, prompt="move")
             chunks.append((chunk / (2 * spec.stats.actions.scale)).ravel())
         return np.concatenate(chunks)
 
@@ -162,6 +197,17 @@ def _checked_state(spec: Spec, state: Any, mask: Any) -> tuple[np.ndarray, np.nd
     if not np.isfinite(state[mask]).all():
         raise UsageError("the state is not finite; mark a missing value in state_mask")
     return state, mask
+
+
+def _texts(what: str, given: Text, count: int) -> list[str]:
+    texts = [given or ""] * count if isinstance(given, str | None) else given
+    if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
+        raise UsageError(f"the {what} must be text, not {given!r:.80}")
+    if len(texts) != count:
+        raise UsageError(f"got {len(texts)} of {what} for {count} rows of state")
+    if max(map(len, texts)) > MAX_PROMPT:
+        raise UsageError(f"the {what} is longer than {MAX_PROMPT:,} characters")
+    return [text.encode(errors="replace").decode() for text in texts]
 
 
 def _stack(camera: str, frames: Any, count: int, size: int) -> Tensor:

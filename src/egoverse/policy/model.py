@@ -6,15 +6,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from egoverse.data import Stats
 from egoverse.policy.config import ModelConfig
 from egoverse.policy.decoder import Decoder
 from egoverse.policy.encoder import Encoder, Observation, join
 from egoverse.policy.spec import Spec
 
 Batch = Mapping[str, Any]
-"""A dataset's batch: `images.<camera>`, `state`, `state_mask`, and to train `actions`, `mask`."""
+"""`images.<camera>`, `state`, `state_mask`, and for a model with language its vectors `language`.
+
+To train, also `actions` and `mask`, and the `noise` and `clock` of `Decoder.errors`.
+"""
 
 _STATE_LIMIT = 5.0  # a dimension that was constant in training can normalise to any size
+
+
+def valid(batch: Batch) -> Tensor:
+    """The actions that the loss covers."""
+    return batch["mask"] & batch["state_mask"][:, None]
 
 
 class Adapter(nn.Module):
@@ -33,17 +42,20 @@ class Adapter(nn.Module):
         self.cameras, self.relative, self.head_width = spec.cameras, relative, len(head_columns)
         places = torch.tensor([head_columns.index(name) for name in spec.layout.columns])
         self.register_buffer("places", places, persistent=False)
-        for kind, quantiles in (("state", spec.stats.state), ("action", spec.stats.actions)):
+        self.register_buffer("trained", torch.zeros(len(places), dtype=torch.bool))
+        self.normalise_by(spec.stats)
+
+    def normalise_by(self, stats: Stats) -> None:
+        for kind, quantiles in (("state", stats.state), ("action", stats.actions)):
             for part in ("centre", "scale"):
                 values = torch.tensor(getattr(quantiles, part), dtype=torch.float32)
                 self.register_buffer(f"{kind}_{part}", values, persistent=False)
-        self.register_buffer("trained", torch.zeros(len(places), dtype=torch.bool))
 
     def observe(self, batch: Batch, active: Tensor) -> Observation:
         state = (batch["state"] - self.state_centre) / self.state_scale
         state = torch.where(active, state.clamp(-_STATE_LIMIT, _STATE_LIMIT), 0)
         pictures = {camera: batch[f"images.{camera}"] for camera in self.cameras}
-        return Observation(pictures, torch.cat([state, active], -1))
+        return Observation(pictures, torch.cat([state, active], -1), batch.get("language"))
 
     def to_head(self, values: Tensor) -> Tensor:
         wide = values.new_zeros(*values.shape[:-1], self.head_width)
@@ -70,9 +82,12 @@ class Model(nn.Module):
         self.encoder = Encoder(config, specs)
         self.adapters: dict[str, Adapter] = {}
         self.heads: dict[str, Decoder] = {}
-        for group in [specs] if config.heads == "shared" else [[spec] for spec in specs]:
+        self.shared_head = config.heads == "shared"
+        self._served = [[s.name for s in specs]] if self.shared_head else [[s.name] for s in specs]
+        for names in self._served:
+            group = [spec for spec in specs if spec.name in names]
             columns = sorted({column for spec in group for column in spec.layout.columns})
-            decoder = Decoder(config, len(columns))
+            decoder = Decoder(config, columns)
             self.add_module(f"decoder{len(self.heads)}", decoder)
             for spec in group:
                 adapter = Adapter(spec, columns, config.relative)
@@ -81,20 +96,23 @@ class Model(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, batches: Mapping[str, Batch]) -> dict[str, Tensor]:
-        """Each embodiment's mean loss over its valid values. Training minimises their sum."""
-        observations, actions, active, masks = {}, {}, {}, {}
+        """Each embodiment's mean loss over its valid values."""
+        observations, targets, masks = {}, {}, {}
         for name, batch in batches.items():
             adapter, known = self.adapters[name], batch["state_mask"]
-            mask = batch["mask"] & known[:, None]
-            adapter.trained |= mask.flatten(0, 1).any(0)
+            mask = valid(batch)
+            adapter.trained.logical_or_(mask.flatten(0, 1).any(0))
             observations[name] = adapter.observe(batch, known)
-            actions[name] = adapter.encode(batch["actions"], mask, batch["state"])
-            active[name], masks[name] = adapter.to_head(known), adapter.to_head(mask)
+            actions = adapter.encode(batch["actions"], mask, batch["state"])
+            active, noise, masks[name] = map(adapter.to_head, (known, batch["noise"], mask))
+            targets[name] = actions, active, noise, batch["clock"]
         context, losses = self.encoder(observations), {}
-        for head in dict.fromkeys(self.heads[name] for name in batches):
-            names = [name for name in batches if self.heads[name] is head]
-            inputs = (join([part[name] for name in names]) for part in (context, actions, active))
-            errors = head.errors(*inputs).split([len(masks[name]) for name in names])
+        for served in self._served:
+            if not (names := [name for name in served if name in batches]):
+                continue
+            parts = zip(*[(context[name], *targets[name]) for name in names], strict=True)
+            errors = self.heads[names[0]].errors(*[join(list(part)) for part in parts])
+            errors = errors.split([len(masks[name]) for name in names])
             for name, error in zip(names, errors, strict=True):
                 losses[name] = (error * masks[name]).sum() / masks[name].sum().clamp(min=1)
         return losses

@@ -4,6 +4,7 @@ paper: {}
 small:
   steps: 1500
   save_minutes: 2
+  validate_every: 500
   dataset: {cache: true, batch_size: 32}
   model:
     image_size: 64

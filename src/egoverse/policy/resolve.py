@@ -1,35 +1,46 @@
 """The config that a command line asks for, and whether a run can continue under it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from egoverse.config import read_yaml
+from egoverse.config import Config, read_yaml
 from egoverse.errors import UsageError
 from egoverse.policy import run_folder
 from egoverse.policy.config import TrainConfig, merge
 
 _BUDGETS = {"steps": None, "minutes": None}
-_FREE_ON_RESUME = {*_BUDGETS, "workers", "precision", "log_every", "save_minutes"}
+_FREE_ON_RESUME = {
+    *_BUDGETS,
+    *("workers", "precision", "compile"),
+    *("log_every", "save_minutes", "validate_every", "wandb"),
+}
 
 
 def resolve(
     run: Path, file: Path | None, options: Mapping[str, Any], settings: Sequence[str] = ()
 ) -> TrainConfig:
-    """`options`, and then `key.key=value` settings, over the file or else the run's own config."""
+    """`options`, and then `key.key=value` settings, over the file or else the run's own config.
+
+    A run that starts from another has that one's preset and model, unless it says otherwise.
+    """
     given = {key: value for key, value in options.items() if value is not None}
     given = reduce(merge, map(setting, settings), given)
     if _BUDGETS.keys() & given:
         given = _BUDGETS | given
-    if file is None and (last := run_folder.newest(run.expanduser())):
+    last = run_folder.newest(run.expanduser())
+    if file is None and last:
         file = last / run_folder.CONFIG
     written = read_yaml(file) if file else {}
     if file and not written:
         raise UsageError(f"{file} is empty; to train with the defaults, name no config")
     values = merge(written, given)
+    if isinstance(init := values.get("init"), str):
+        earlier = read_yaml((last or run_folder.find(init)) / run_folder.CONFIG)
+        values = merge({key: earlier[key] for key in ("preset", "model") if key in earlier}, values)
     return TrainConfig.parse(values, file if file and not given else "config")
 
 
@@ -49,17 +60,22 @@ def setting(text: str) -> dict[str, Any]:
 
 def check_resumable(stored: TrainConfig, wanted: TrainConfig, run: Path) -> None:
     """Refuse to continue a run with another model, data or optimiser."""
+    if changes := differences(stored, wanted, _FREE_ON_RESUME):
+        raise UsageError(
+            f"{run} was started with {changes}. Train into another folder, or "
+            f"continue it as it was: egoverse train --out {run}"
+        )
+
+
+def differences(stored: Config, wanted: Config, free: Collection[str]) -> str:
+    """The first few keys that differ, other than the `free` ones, for a message."""
     before, after = (_flat(config.model_dump(mode="json")) for config in (stored, wanted))
     changes = [
         f"{key} {before.get(key)!r}, not {after.get(key)!r}"
         for key in before | after
-        if before.get(key) != after.get(key) and key not in _FREE_ON_RESUME
+        if before.get(key) != after.get(key) and key not in free
     ]
-    if changes:
-        raise UsageError(
-            f"{run} was started with {'; '.join(changes[:4])}. Train into another folder, or "
-            f"continue it as it was: egoverse train --out {run}"
-        )
+    return "; ".join(changes[:4])
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,13 +1,23 @@
 """Where things lie in a run's folder."""
 
+import shutil
 from pathlib import Path
+
+from egoverse.errors import UsageError
 
 MANIFEST, CONFIG = "checkpoint.json", "config.yaml"
 WEIGHTS, TRAINING = "weights.safetensors", "training.safetensors"
+TEXT_ENCODER = "text_encoder"
+KEPT = 2
 
 
 def checkpoint(run: Path, step: int) -> Path:
     return run / "checkpoints" / f"step-{step:09}"
+
+
+def handover(run: Path) -> Path:
+    """The checkpoint of step 0, from which the other ranks of a new run start."""
+    return run / "checkpoints" / ".partial-start"
 
 
 def checkpoints(run: Path) -> list[Path]:
@@ -17,3 +27,20 @@ def checkpoints(run: Path) -> list[Path]:
 
 def newest(run: Path) -> Path | None:
     return max(checkpoints(run), default=None)
+
+
+def find(path: str | Path) -> Path:
+    """One checkpoint's folder, or the newest in a run's."""
+    path = Path(path).expanduser()
+    folder = path if (path / MANIFEST).exists() else newest(path)
+    if folder is None:
+        raise UsageError(f"{path} holds no checkpoint; `egoverse train --out {path}` makes one")
+    return folder
+
+
+def prune(run: Path) -> None:
+    """Keep the newest few checkpoints. One loses its name first, so that none is seen in part."""
+    for folder in checkpoints(run)[:-KEPT]:
+        folder.rename(folder.with_name(f".partial-{folder.name}"))
+    for folder in run.glob("checkpoints/.partial-*"):
+        shutil.rmtree(folder, ignore_errors=True)  # NFS keeps a file that a reader has open

@@ -19,9 +19,17 @@ class RobotPolicy(ChunkPolicy):
     """Joints and raw pictures in, timed actions in the robot frame out. Not thread-safe.
 
     The server and simulated rollouts both use it. With a `seed`, the plans repeat exactly.
+    A policy trained with language follows `prompt`, unless a plan is given its own.
     """
 
-    def __init__(self, policy: "Policy", robot: RobotConfig, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        policy: "Policy",
+        robot: RobotConfig,
+        seed: int | None = None,
+        prompt: str | None = None,
+    ) -> None:
+        self.prompt = prompt
         self.policy, self.robot, self.kinematics = policy, robot, Kinematics(robot)
         self.spec = spec = policy.specs.get(robot.embodiment) or policy.spec(robot.family)
         self.cameras = tuple(spec.cameras)
@@ -38,10 +46,18 @@ class RobotPolicy(ChunkPolicy):
     def reseed(self, seed: int | None) -> None:
         self._rng = np.random.default_rng(seed)
 
-    def plan(self, joints: np.ndarray, images: dict[str, np.ndarray]) -> Chunk:
+    def plan(
+        self,
+        joints: np.ndarray,
+        images: dict[str, np.ndarray],
+        prompt: str | None = None,
+        annotation: str | None = None,
+    ) -> Chunk:
         state, mask = self.state(joints)
         seed = int(self._rng.integers(1 << 31))
-        return self.chunk(self.policy.predict(self.spec.name, images, state, mask, seed), joints)
+        texts = prompt or self.prompt, annotation
+        actions = self.policy.predict(self.spec.name, images, state, mask, seed, *texts)
+        return self.chunk(actions, joints)
 
     def state(self, joints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The state and its mask, as the dataset would give them for these joints."""

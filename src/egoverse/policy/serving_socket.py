@@ -69,6 +69,8 @@ class Responder:
             f"{', '.join(robot.joint_names)}) and 'images' (a map of "
             f"{', '.join(map(repr, policy.cameras))} to H x W x 3 uint8 RGB pictures)"
         )
+        if spec.text_width:
+            self.expected += ", with the instruction as the text 'prompt'"
         self.metadata = {
             "embodiment": robot.embodiment,
             "joint_names": robot.joint_names,
@@ -79,18 +81,21 @@ class Responder:
             "image_size": spec.image_size,
             "control_hz": robot.control_hz,
             "action_horizon": len(self._times_s),
+            "language": bool(spec.text_width),
+            "prompt": policy.prompt,
             "geometry": protocol.geometry(policy.kinematics),
         }
 
     def warm_up(self) -> None:
         size = self._policy.spec.image_size
         images = dict.fromkeys(self._policy.cameras, np.zeros((size, size, 3), np.uint8))
-        self.answer({"state": self._policy.kinematics.home, "images": images})
+        prompt = self._policy.prompt or "move"
+        self.answer({"state": self._policy.kinematics.home, "images": images, "prompt": prompt})
 
     def answer(self, observation: dict[str, Any]) -> dict[str, Any]:
         joints, images = self._state(observation), self._images(observation)
         start_s = time.perf_counter()
-        chunk = self._policy.plan(joints, images)
+        chunk = self._policy.plan(joints, images, *self._texts(observation))
         timing = {"infer_ms": 1000 * (time.perf_counter() - start_s)}
         rows, robot = self._rows(chunk, joints), self._robot
         T_base_tool = poses.compose(poses.inverse(robot.mounts), rows[..., :7])
@@ -130,6 +135,13 @@ class Responder:
         if misfits := kinematics.misfits(joints):
             raise UsageError(f"'state' has {misfits}")
         return joints.astype(np.float64)
+
+    def _texts(self, observation: dict[str, Any]) -> list[str | None]:
+        texts = {key: observation.get(key) for key in ("prompt", "annotation")}
+        for key, text in texts.items():
+            if self._policy.spec.text_width and not isinstance(text, str | None):
+                raise UsageError(f"{key!r} is a {type(text).__name__}, not text")
+        return list(texts.values()) if self._policy.spec.text_width else []
 
     def _images(self, observation: dict[str, Any]) -> dict[str, np.ndarray]:
         images = observation.get("images", {})

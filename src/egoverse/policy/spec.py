@@ -3,7 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from egoverse.data import EgoVerseDataset, Stats
+import numpy as np
+
+from egoverse.data import EgoVerseDataset, Quantiles, Stats
 from egoverse.db import Selection
 from egoverse.embodiments import ActionLayout
 
@@ -20,9 +22,12 @@ class Spec:
     frame: Literal["camera", "base"]
     stats: Stats
     """Where the model is `relative`, the actions' are of offsets from the state."""
+    text_width: int = 0
+    """Of the text encoder's vectors; 0 for a model that takes no language."""
 
     @classmethod
-    def of(cls, dataset: EgoVerseDataset, relative: bool) -> "Spec":
+    def of(cls, dataset: EgoVerseDataset, text_width: int) -> "Spec":
+        """Without statistics, which take long to measure."""
         assert dataset.image_size is not None
         return cls(
             dataset.embodiment.name,
@@ -32,7 +37,8 @@ class Spec:
             dataset.window_s,
             dataset.steps,
             dataset.frame,
-            dataset.stats(relative),
+            unit_stats(dataset.layout),
+            text_width,
         )
 
     def dataset(self, selection: Selection, cache: bool = False) -> EgoVerseDataset:
@@ -51,6 +57,7 @@ class Spec:
             frame=self.frame,
             cache=cache,
             mask_cameras=True,
+            language=bool(self.text_width),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -64,3 +71,9 @@ class Spec:
             "stats": Stats.from_dict(values["stats"]),
         }
         return cls(**values | parts)
+
+
+def unit_stats(layout: ActionLayout) -> Stats:
+    """Statistics that leave values as they are."""
+    unit = Quantiles(*np.outer([-1, -1, 1, 1], np.ones(layout.width)))
+    return Stats(unit, unit)

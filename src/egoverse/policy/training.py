@@ -1,35 +1,38 @@
 """A training run: its budget, its log, and when it saves."""
 
 import logging
-import os
-import signal
+import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import filelock
 import torch
-from accelerate import Accelerator
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 
-from egoverse.data import recordings
 from egoverse.errors import EgoVerseError, UsageError
-from egoverse.policy import run_folder
+from egoverse.policy import run_folder, synthetic
 from egoverse.policy.checkpoint import Checkpoint
 from egoverse.policy.config import TrainConfig
-from egoverse.policy.corpus import Corpus
-from egoverse.policy.learner import Learner, learning_rate
-from egoverse.policy.model import Batch, Model
+from egoverse.policy.costs import WARM_UP_STEPS, say_time, seconds_a_step
+from egoverse.policy.dashboards import Dashboards
+from egoverse.policy.interrupts import deferred_interrupt
+from egoverse.policy.learner import learning_rate
+from egoverse.policy.model import Batch
+from egoverse.policy.ranks import Ranks
 from egoverse.policy.resolve import check_resumable
 from egoverse.policy.run_folder import TRAINING, WEIGHTS
-from egoverse.policy.vision import ResNet, pretrained_weights
+from egoverse.policy.start import Start, share
+from egoverse.policy.validation import validate
 from egoverse.progress import progress
 
 log = logging.getLogger(__name__)
+
+_PACED_STEPS = 10
 
 
 class DivergedError(EgoVerseError):
@@ -37,45 +40,54 @@ class DivergedError(EgoVerseError):
 
 
 def train(config: TrainConfig, out: str | Path) -> Path:
-    """Train into the folder `out`, or continue the run there. Returns the last checkpoint."""
-    run, accelerator = Path(out).expanduser(), Accelerator()
-    if accelerator.num_processes > 1:
-        raise UsageError("training runs in one process; start it without a distributed launcher")
-    with _exclusive(run), torch.random.fork_rng(devices=[]):
-        last = Checkpoint.open(run) if run_folder.newest(run) else None
-        if last:
-            check_resumable(last.config, config, run)
-            step = last.history[-1]["step"]
-            if _done(config, step, last.history[-1]["seconds"]) >= 1:
-                log.info("%s has finished, at step %d; raise --steps to go on", run, step)
-                return last.folder
-            log.info("Resuming %s from step %d", run, step)
-        corpus = Corpus.resume(last, config) if last else Corpus.choose(config)
-        learner = _learner(config, corpus, accelerator, last)
-        return _Run(run, corpus, learner, last.history if last else []).finish()
+    """Train into the folder `out`, or continue the run there. Returns the last checkpoint.
+
+    Under torchrun or srun, every process calls it.
+    """
+    run = Path(out).expanduser()
+    with _ranks(run) as ranks, ExitStack() as stack:
+        start = finished = boards = None
+        with ranks.together():
+            if ranks.leads:
+                stack.enter_context(_exclusive(run))
+                last = _last(run, config)
+                if last and _done(config, last.step, last.seconds) >= 1:
+                    log.info("%s has finished, at step %d; raise --steps to go on", run, last.step)
+                    finished = str(last.folder)
+                else:
+                    boards = stack.enter_context(Dashboards(run, config, last.step if last else 0))
+                    start = (
+                        Start.resume(last, config, ranks) if last else Start.new(config, run, ranks)
+                    )
+        if finished := ranks.gather(finished)[0]:
+            return Path(finished)
+        return _Run(run, share(start, config, ranks), ranks, boards).finish()
 
 
-def _learner(
-    config: TrainConfig, corpus: Corpus, accelerator: Accelerator, last: Checkpoint | None
-) -> Learner:
-    torch.default_generator.manual_seed(config.seed)
-    model = Model(config.model, corpus.specs)
-    resnets = [module for module in model.modules() if isinstance(module, ResNet)]
-    if resnets and config.model.vision.weights and not last:
-        weights = pretrained_weights(config.model.vision.weights)
-        for resnet in resnets:
-            resnet.start_from(weights)
-    learner = Learner(config, model, accelerator)
-    if last:
-        with last.tensors(WEIGHTS) as tensors:
-            learner.restore_weights(tensors)
-        with last.tensors(TRAINING) as tensors:
-            learner.restore_training(tensors)
-    millions = sum(parameter.numel() for parameter in model.parameters()) / 1e6
-    log.info("Training %.1fM parameters (%s) on %s", millions, config.preset, learner.device)
-    if config.preset == "paper" and learner.device.type == "cpu":
-        log.warning("the paper preset takes weeks on a CPU; --preset small takes minutes")
-    return learner
+def estimate(config: TrainConfig, out: str | Path) -> float:
+    """Log the disk and time that `train` would take, without training. Returns seconds a step."""
+    run = Path(out).expanduser()
+    with _ranks(run) as ranks:
+        with ranks.together():
+            last, start = _last(run, config), Start.new(config, run, ranks, measure=False)
+        sizes = start.corpus.mixture.batch_sizes
+        batches = {
+            spec.name: synthetic.batch(spec, sizes[spec.name] // ranks.size)
+            for spec in start.checkpoint.specs
+        }
+        learner = start.learner(ranks)
+        pace = seconds_a_step(learner, batches, 20 if learner.device.type == "cuda" else 3)
+        last = last or start.checkpoint
+        say_time(config, last.step, last.seconds, pace)
+        return pace
+
+
+def _last(run: Path, config: TrainConfig) -> Checkpoint | None:
+    if not run_folder.newest(run):
+        return None
+    last = Checkpoint.open(run)
+    check_resumable(last.config, config, run)
+    return last
 
 
 def _done(config: TrainConfig, step: int, seconds: float) -> float:
@@ -85,101 +97,159 @@ def _done(config: TrainConfig, step: int, seconds: float) -> float:
 
 
 class _Run:
-    def __init__(
-        self, folder: Path, corpus: Corpus, learner: Learner, history: list[dict[str, Any]]
-    ) -> None:
-        self.folder, self.corpus, self.learner, self.history = folder, corpus, learner, history
-        self.config = learner.config
-        self.step = history[-1]["step"] if history else 0
-        self.seconds = history[-1]["seconds"] if history else 0.0
+    """Every rank takes the same decisions. The leader, which has the `boards`, writes."""
+
+    def __init__(self, folder: Path, start: Start, ranks: Ranks, boards: Dashboards | None) -> None:
+        self.folder, self.start, self.ranks, self.boards = folder, start, ranks, boards
+        self.learner, self.config = start.learner(ranks), start.checkpoint.config
+        self.history = list(start.checkpoint.history)
+        self.step, self.seconds = start.checkpoint.step, start.checkpoint.seconds
         # Losses wait on the device until they are logged, so that a step never waits for it.
-        self._pending: list[tuple[Tensor, dict[str, list[str]]]] = []
-        self._rate = 0.0
+        self._pending: list[tuple[Tensor, list[list[str]]]] = []
+        self._rate = self._warm_at = 0.0
+        self._saved = self.step, self.seconds
 
     def finish(self) -> Path:
-        config, workers = self.config, self.config.workers
-        if workers is None:
-            workers = 0 if self.learner.device.type == "cpu" else min(8, os.cpu_count() or 1)
-        loader = self.corpus.mixture.loader(config.seed, self.step, workers)
-        started, saved = time.monotonic() - self.seconds, self.seconds
-        total = None if config.minutes else config.steps
-        with (
-            SummaryWriter(str(self.folder / "tensorboard"), purge_step=self.step + 1) as board,
-            progress(None, "Training", total=total, initial=self.step, unit="step") as bar,
-            _deferred_interrupt() as interrupted,
-        ):
+        config, total = self.config, None if self.config.minutes else self.config.steps
+        self._announce()
+        loader = self.start.loader(self.ranks)
+        started = time.monotonic() - self.seconds
+        shown = {"total": total, "initial": self.step, "disable": None if self.boards else True}
+        with progress(None, "Training", unit="step", **shown) as bar, deferred_interrupt() as asked:
             while True:
-                self._learn(next(loader))
-                self.seconds = time.monotonic() - started
-                done, stop = _done(config, self.step, self.seconds), interrupted.is_set()
-                save = done >= 1 or stop or self.seconds - saved >= 60 * config.save_minutes
+                batches = _next(loader, asked)
+                self.seconds, stop = self.ranks.highest(time.monotonic() - started, asked.is_set())
+                if stop:
+                    self._save(announce=True)
+                    raise KeyboardInterrupt
+                done = self._learn(batches)
                 bar.update()
-                if save or self.step % config.log_every == 0:
-                    bar.set_postfix_str(f"{min(done, 1):.0%}, loss {self._log(board)}", False)
-                if save:
-                    folder, saved = self._save(), self.seconds
-                    if done >= 1 or stop or bar.disable:
-                        log.info("Saved step %d, loss %s", self.step, _losses(self.history[-1]))
-                    if stop:
-                        raise KeyboardInterrupt
-                    if done >= 1:
-                        return folder
+                if self.step % config.log_every == 0:
+                    bar.set_postfix_str(f"{min(done, 1):.0%}, loss {self._log()}", False)
+                if done >= 1 or self.seconds - self._saved[1] >= 60 * config.save_minutes:
+                    self._save(announce=done >= 1 or bar.disable)
+                if config.validate_every and self.step % config.validate_every == 0:
+                    self._validate()
+                if done >= 1:
+                    return run_folder.checkpoint(self.folder, self.step)
 
-    def _learn(self, batches: Mapping[str, Batch]) -> None:
-        done = _done(self.config, self.step, self.seconds)
-        self._rate = learning_rate(self.config.optimizer, self.step, done)
-        losses = self.learner.step(batches, self.step, self._rate)
-        self._pending.append((losses, {name: batch["episode"] for name, batch in batches.items()}))
-        self.step += 1
-
-    def _log(self, board: SummaryWriter) -> str:
-        losses = torch.stack([losses for losses, _ in self._pending]).cpu()
-        names = list(self._pending[0][1])
-        for row, column in (~losses.isfinite()).nonzero().tolist():
-            episodes = ", ".join(sorted(set(self._pending[row][1][names[column]])))
-            step = self.step - len(losses) + row + 1
-            raise self._diverged(f"the {names[column]} loss of step {step}, on {episodes},")
-        self._pending.clear()
-        means = dict(zip(names, losses.mean(0).tolist(), strict=True))
-        self.history.append(
-            {"step": self.step, "seconds": self.seconds, "learning_rate": self._rate, "loss": means}
+    def _announce(self) -> None:
+        learner, ranks = self.learner, self.ranks
+        if self.step:
+            log.info("Resuming %s from step %d", self.folder, self.step)
+        learning = sum(p.numel() for p in learner.model.parameters() if p.requires_grad) / 1e6
+        where = f"{ranks.size} x " * (ranks.size > 1) + learner.device.type
+        how = ("bf16" if learner.bf16 else "fp32") + ", compiled" * learner.compiled
+        log.info(
+            "Training %.1fM parameters (%s) on %s, %s", learning, self.config.preset, where, how
         )
-        board.add_scalar("learning_rate", self._rate, self.step)
-        for name, loss in {"total": sum(means.values()), **means}.items():
-            board.add_scalar(f"loss/{name}", loss, self.step)
-        return _losses(self.history[-1])
+        if self.config.preset == "paper" and learner.device.type == "cpu":
+            log.warning("the paper preset takes weeks on a CPU; --preset small takes minutes")
 
-    def _save(self) -> Path:
+    def _learn(self, batches: Mapping[str, Batch]) -> float:
+        """One step. Returns the share of the budget that is then spent."""
+        config, taken = self.config, self.step - self.start.checkpoint.step
+        if taken == WARM_UP_STEPS:
+            self._warm_at = self.seconds
+        elif taken == WARM_UP_STEPS + _PACED_STEPS:
+            say_time(config, self.step, self.seconds, (self.seconds - self._warm_at) / _PACED_STEPS)
+        self._rate = learning_rate(
+            config.optimizer, self.step, _done(config, self.step, self.seconds)
+        )
+        report = self.learner.step(batches, self.step, self._rate)
+        self._pending.append((report, [batch["episode"] for batch in batches.values()]))
+        self.step += 1
+        return _done(config, self.step, self.seconds)
+
+    def _log(self) -> str:
+        """Check and record the steps since the last call."""
+        if self._pending:
+            names = list(self.learner.model.adapters)
+            reports = self.ranks.total(torch.stack([report for report, _ in self._pending])).cpu()
+            for row, column in (~reports.isfinite()).nonzero()[:1].tolist():
+                parts = self._pending[row][1][column : column + 1] or self._pending[row][1]
+                everyone = self.ranks.gather([episode for part in parts for episode in part])
+                episodes = ", ".join(sorted({episode for part in everyone for episode in part}))
+                what = f"{names[column]} loss" if column < len(names) else "gradient"
+                step = self.step - len(reports) + row + 1
+                raise self._diverged(f"the {what} of step {step}, on {episodes},")
+            self._pending.clear()
+            *losses, norm = reports.mean(0).tolist()
+            self._record(dict(zip(names, losses, strict=True)), norm / self.ranks.size)
+        return ", ".join(f"{name} {loss:.4f}" for name, loss in self.history[-1]["loss"].items())
+
+    def _record(self, losses: dict[str, float], norm: float) -> None:
+        row = {"step": self.step, "seconds": self.seconds, "learning_rate": self._rate}
+        self.history.append(row | {"loss": losses})
+        if self.boards:
+            total = math.fsum(self.config.options(name).weight * losses[name] for name in losses)
+            curves = {f"loss/{name}": loss for name, loss in {"total": total, **losses}.items()}
+            self.boards.numbers(self.step, curves | {"learning_rate": self._rate, "gradient": norm})
+
+    def _save(self, announce: bool) -> None:
+        if self.step == self._saved[0]:
+            return
+        losses, weights = self._log(), self.learner.weights()
+        with self.ranks.together():
+            if self.ranks.leads:
+                if not all(tensor.isfinite().all() for tensor in weights.values()):
+                    raise self._diverged(f"a weight after step {self.step}")
+                folder = run_folder.checkpoint(self.folder, self.step)
+                self.start.write(
+                    replace(self.start.checkpoint, folder=folder, history=self.history),
+                    {WEIGHTS: weights, TRAINING: self.learner.training_state()},
+                )
+                run_folder.prune(self.folder)
+        self._saved = self.step, self.seconds
+        if announce:
+            log.info("Saved step %d, loss %s", self.step, losses)
+
+    def _validate(self) -> None:
+        self._log()
         weights = self.learner.weights()
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
-            raise self._diverged(f"a weight after step {self.step}")
-        folder = run_folder.checkpoint(self.folder, self.step)
-        files = {WEIGHTS: weights, TRAINING: self.learner.training_state()}
-        specs, pins = self.corpus.specs, self.corpus.pins
-        trained_on = {
-            name: sorted({*recordings(pin), *pin.column("episode_hash")})
-            for (name, side), pin in pins.items()
-            if side == "train"
-        }
-        Checkpoint(folder, self.config, specs, self.history, trained_on).write(pins, files)
-        return folder
+        with self.ranks.together():
+            if self.boards:
+                validate(self.start, weights, self.step, self.folder / "validation", self.boards)
 
     def _diverged(self, what: str) -> DivergedError:
         good = run_folder.newest(self.folder)
         return DivergedError(
             f"{what} is not finite. Check the data with `egoverse validate`, or lower "
-            f"optimizer.learning_rate. {f'{good} is intact' if good else 'Nothing was saved'}"
+            "optimizer.learning_rate. "
+            + (
+                f"{good} is intact, and --init starts a changed run from it"
+                if good
+                else "Nothing was saved"
+            )
         )
 
 
-def _losses(row: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} {loss:.4f}" for name, loss in row["loss"].items())
+def _next(loader: Iterator[Any], interrupted: threading.Event) -> Any:
+    try:
+        return None if interrupted.is_set() else next(loader)
+    except (RuntimeError, OSError, EOFError):  # the signal also reached the loader's workers
+        if not interrupted.is_set():
+            raise
+        return None
+
+
+@contextmanager
+def _ranks(run: Path) -> Iterator[Ranks]:
+    """Only the leader speaks, and the caller's random numbers are left as they were."""
+    if (run / run_folder.MANIFEST).exists():
+        raise UsageError(f"{run} is one checkpoint; name the folder of its run")
+    ranks, messages = Ranks.join(run), logging.getLogger("egoverse")
+    level = messages.level
+    messages.setLevel(level if ranks.leads else logging.ERROR)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield ranks
+    finally:
+        messages.setLevel(level)
 
 
 @contextmanager
 def _exclusive(run: Path) -> Iterator[None]:
-    if (run / run_folder.MANIFEST).exists():
-        raise UsageError(f"{run} is one checkpoint; name the folder of its run")
     run.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(run / ".lock")
     try:
@@ -188,26 +258,3 @@ def _exclusive(run: Path) -> Iterator[None]:
         raise UsageError(f"another process is training in {run}") from None
     with held:
         yield
-
-
-@contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Ctrl-C or SIGTERM sets the event, so that the step can end and save. A second one acts."""
-    event = threading.Event()
-    main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) * main}
-
-    def restore() -> None:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-    def note(*_: object) -> None:
-        event.set()
-        restore()
-
-    for number in before:
-        signal.signal(number, note)
-    try:
-        yield event
-    finally:
-        restore()

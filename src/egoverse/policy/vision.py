@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from egoverse.errors import UsageError
+from egoverse.policy.batch_norm import BatchNorm
 from egoverse.policy.config import VisionConfig
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -16,13 +17,13 @@ class Residual(nn.Module):
         super().__init__()
         stride = outputs // inputs
         self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-        self.bn1 = nn.BatchNorm2d(outputs)
+        self.bn1 = BatchNorm(outputs)
         self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        self.bn2 = nn.BatchNorm2d(outputs)
+        self.bn2 = BatchNorm(outputs)
         self.downsample = nn.Sequential()
         if stride > 1:
             self.downsample.append(nn.Conv2d(inputs, outputs, 1, stride, bias=False))
-            self.downsample.append(nn.BatchNorm2d(outputs))
+            self.downsample.append(BatchNorm(outputs))
 
     def forward(self, maps: Tensor) -> Tensor:
         change = self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_()))
@@ -39,7 +40,7 @@ class ResNet(nn.Module):
         super().__init__()
         self.conv1 = nn.Conv2d(3, config.width, 7, 2 if config.max_pool else 4, 3, bias=False)
         self.pool = nn.MaxPool2d(3, 2, 1) if config.max_pool else nn.Identity()
-        self.bn1 = nn.BatchNorm2d(config.width)
+        self.bn1 = BatchNorm(config.width)
         self.channels, self.stages = config.width, config.stages
         for stage in range(config.stages):
             blocks = nn.Sequential()

@@ -53,7 +53,7 @@ def attempt(
     video: Path | None = None,
     replan_s: float = REPLAN_S,
 ) -> Outcome:
-    """One rollout. A policy gets pictures and joints alone; without one, the expert acts."""
+    """One rollout. A policy gets pictures, joints and the instruction; without one, the expert acts."""
     robot = SimulatedRobot(robot_name, trial)
     driver = _follower(policy, robot, trial, replan_s) if policy else Expert(robot)
     task, ticks = robot.task, 0
@@ -189,7 +189,8 @@ def _follower(
 ) -> Teleoperator:
     from egoverse.policy.serving import RobotPolicy
 
-    planner = RobotPolicy(policy, robot.config, int(trial.rng("policy").integers(1 << 31)))
+    seed = int(trial.rng("policy").integers(1 << 31))
+    planner = RobotPolicy(policy, robot.config, seed, trial.instruction)
     if not all(planner.moving):
         side = robot.config.sides[planner.moving.index(False)]
         raise UsageError(f"{trial.task_name} needs the {side} arm, which the policy never moved")

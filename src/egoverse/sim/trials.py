@@ -77,9 +77,16 @@ class Trial:
 
     @property
     def props(self) -> dict[str, Prop]:
-        """By their role in the task."""
-        roles = self.task.ROLES.items()
-        return {role: families.prop(family, self._draw("prop", role)) for role, family in roles}
+        """By their role in the task. No two have the same label."""
+        drawn: list[Prop] = []
+        for purpose, family in self.task.ROLES.items():
+            taken = [prop.label for prop in drawn]
+            while (prop := families.prop(family, self._draw("prop", purpose))).label in taken:
+                purpose += " again"
+            drawn.append(prop)
+        if self.task.PAIRED and self.seed % 2:
+            drawn.reverse()
+        return dict(zip(self.task.ROLES, drawn, strict=True))
 
     @property
     def instruction(self) -> str:
@@ -90,7 +97,7 @@ class Trial:
         return self.task.layout(self.rng("layout"), self.seed, reach, self.props)
 
     def rng(self, purpose: str) -> np.random.Generator:
-        return families.seeded(self.task_name, self.split, self.domain, self.seed, purpose)
+        return families.seeded(self.task_name, self.split, self.domain, self._draws, purpose)
 
     def metadata(self, operator: str, rig: str) -> Metadata:
         facts = {"version": VERSION, "split": self.split, "domain": self.domain, "seed": self.seed}
@@ -106,9 +113,14 @@ class Trial:
             extra={"sim": facts},
         )
 
+    @property
+    def _draws(self) -> int:
+        """The seed of everything random, which a pair shares."""
+        return self.seed // 2 if self.task.PAIRED else self.seed
+
     def _draw(self, family: str, purpose: str) -> int:
         domain = self.domain
         if domain == "out":  # the paper's: objects that only people used, half on a new table
-            domain = "diverse" if family != "scene" else "unseen" if self.seed % 2 else "in"
+            domain = "diverse" if family != "scene" else "unseen" if self._draws % 2 else "in"
         pools = {"in": _IN_DOMAIN, "diverse": _HUMAN_ONLY}.get(domain) or _RESERVED[self.split]
         return int(self.rng(purpose).choice(pools[family]))

@@ -15,8 +15,9 @@ from egoverse.embodiments import Embodiment
 from egoverse.errors import DataError, UsageError
 from egoverse.policy.checkpoint import Checkpoint
 from egoverse.policy.inference import Policy
+from egoverse.policy.sheets import write_sheet
+from egoverse.policy.validation import chunk_errors, spread
 from egoverse.progress import progress
-from egoverse.study.offline_pictures import write_sheet
 
 log = logging.getLogger(__name__)
 
@@ -87,16 +88,6 @@ def evaluate(
     }
 
 
-def chunk_errors(
-    predicted: np.ndarray, actions: np.ndarray, mask: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The squared error of each valid value, and the distance in mm of each valid position."""
-    error = np.where(mask, predicted - actions, 0).astype(np.float64)
-    by_side = (*mask.shape[:-1], 2, -1)
-    distances = np.linalg.norm(error.reshape(by_side)[..., :3], axis=-1)
-    return error[mask] ** 2, 1000 * distances[mask.reshape(by_side)[..., :3].all(-1)]
-
-
 def _parts(
     checkpoint: Checkpoint, source: str | Path | db.Selection | None, limit: int | None
 ) -> Iterator[_Part]:
@@ -114,7 +105,7 @@ def _parts(
         for split, selection in ((TRAINED_ON, trained), (HELD_OUT, held)):
             if selection is not None and len(selection):
                 matched += len(selection)
-                chosen = selection.take(_spread(len(selection), limit))
+                chosen = selection.take(spread(len(selection), limit))
                 yield _Part(split, spec.dataset(chosen), len(selection))
     known = ", ".join(spec.name for spec in checkpoint.specs)
     if not matched:
@@ -123,18 +114,12 @@ def _parts(
         log.warning("%d episodes are left out: the policy knows only %s", others, known)
 
 
-def _spread(count: int, limit: int | None) -> np.ndarray:
-    """The middles of up to `limit` equal parts of range(count)."""
-    parts = min(count, limit or count)
-    return (2 * np.arange(parts) + 1) * count // (2 * parts)
-
-
 def _predict(
     policy: Policy, dataset: EgoVerseDataset, episode: str, limit: int | None, seed: int
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """A frame's noise depends on the seed, the episode and the frame, and nothing else."""
     indices = dataset.indices(episode)
-    frames = _spread(len(indices), limit)
+    frames = spread(len(indices), limit)
     for start in range(0, len(frames), _BATCH):
         batch = dataset.batch(indices.start + frames[start : start + _BATCH])
         keys = (f"{seed} {episode} {frame}" for frame in batch["frame"].tolist())
@@ -170,7 +155,7 @@ def _picture(
 ) -> list[str]:
     rows = [
         next(_predict(policy, part.dataset, episodes[number], _PICTURED_FRAMES, seed))
-        for number in _spread(len(episodes), _PICTURED_EPISODES)
+        for number in spread(len(episodes), _PICTURED_EPISODES)
     ]
     path = write_sheet(part.dataset, rows, folder, part.split)
     return [str(path)] if path else []

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from egoverse.embodiments.robot import RobotConfig
 
 _file = click.Path(dir_okay=False, path_type=Path)
+_prompt = click.option("--prompt", help="The instruction, for a policy trained with language.")
 _folder = click.Path(file_okay=False, path_type=Path)
 _episode = click.Path(exists=True, file_okay=False, path_type=Path)
 _share = click.FloatRange(0, 1, min_open=True)
@@ -189,7 +190,8 @@ def calibrate(file: Path, arm: str, episode: Path | None, count: int) -> None:
 @_config
 @click.option("--server", metavar="URL", help="Also ask this policy once, and draw its plan.")
 @click.option("--out", type=_file, default="preflight.jpg", show_default=True)
-def check(config: "RobotConfig", server: str | None, out: Path) -> None:
+@_prompt
+def check(config: "RobotConfig", server: str | None, out: Path, prompt: str | None) -> None:
     """Check the robot without moving it, and draw the tools' poses on the live picture."""
     from egoverse.atomic import atomic
     from egoverse.control.client import RemotePolicy
@@ -200,7 +202,9 @@ def check(config: "RobotConfig", server: str | None, out: Path) -> None:
     if out.suffix.lower() not in (".jpg", ".jpeg"):
         raise UsageError(f"the picture is a JPEG, so {out} must end in .jpg")
     with connect(config) as robot, ExitStack() as stack:
-        policy = stack.enter_context(RemotePolicy(server, robot.kinematics)) if server else None
+        policy = None
+        if server:
+            policy = stack.enter_context(RemotePolicy(server, robot.kinematics, prompt=prompt))
         checks, rgb = preflight(robot, policy)
     with atomic(out) as draft:
         draft.write_bytes(pictures.encode(rgb))
@@ -236,8 +240,11 @@ def replay(config: "RobotConfig", episode: Path, speed: float) -> None:
 @click.option("--server", metavar="URL", default="ws://127.0.0.1:8000", show_default=True)
 @click.option("--out", type=_folder, help="Record the rollout as an episode in this folder.")
 @click.option("--replan-s", type=click.FloatRange(0), default=0.5, show_default=True)
+@_prompt
 @_job_options
-def run(config: "RobotConfig", server: str, replan_s: float, **job: Any) -> None:
+def run(
+    config: "RobotConfig", server: str, replan_s: float, prompt: str | None, **job: Any
+) -> None:
     """Run a served policy on the robot."""
     from egoverse.control import ChunkFollower
     from egoverse.control.client import RemotePolicy
@@ -245,7 +252,10 @@ def run(config: "RobotConfig", server: str, replan_s: float, **job: Any) -> None
     from egoverse.embodiments.kinematics import Kinematics
 
     require_calibration(config)
-    with RemotePolicy(server, Kinematics(config)) as link, _driving(config) as (robot, stopped):
+    with (
+        RemotePolicy(server, Kinematics(config), prompt=prompt) as link,
+        _driving(config) as (robot, stopped),
+    ):
         _job(robot, ChunkFollower(link, config.control_hz, replan_s), stopped, is_eval=True, **job)
 
 

@@ -4,13 +4,16 @@ from pathlib import Path
 
 import click
 
+from egoverse.errors import UsageError
+
 
 @click.command("serve")
 @click.argument("run", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--robot", help="Its config file, or a, b or c. Default: the one it was trained for.")
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
-def command(run: Path, robot: str | None, host: str, port: int) -> None:
+@click.option("--prompt", help="The instruction for requests that bring none.")
+def command(run: Path, robot: str | None, host: str, port: int, prompt: str | None) -> None:
     """Serve a trained policy to a robot, in openpi's websocket protocol.
 
     A host other than loopback needs a secret in EGOVERSE_POLICY_KEY, which clients then send.
@@ -27,7 +30,9 @@ def command(run: Path, robot: str | None, host: str, port: int) -> None:
 
     policy = Policy.load(run)
     config = config or default_robot(policy)
-    with PolicyServer(RobotPolicy(policy, config), host, port, key) as server:
+    if prompt and not policy.text:
+        raise UsageError(f"{run} was trained without language, so it cannot follow a --prompt")
+    with PolicyServer(RobotPolicy(policy, config, prompt=prompt), host, port, key) as server:
         click.echo(f"Serving {config.embodiment} at {server.url}", err=True)
         if config.uncalibrated:
             click.echo(

@@ -10,7 +10,7 @@ _task = click.option(
     default="object_in_container",
     show_default=True,
     callback=lambda _context, _option, name: name.replace("-", "_"),
-    help="Or cup_on_saucer.",
+    help="Or cup_on_saucer, or pick_named.",
 )
 _domain = click.option(
     "--domain",

@@ -44,6 +44,8 @@ class Task(ABC):
     SECONDS: ClassVar[float]
     MAX_POINTS: ClassVar[int | None]
     """None if points go on until the time is up. Otherwise success ends the attempt."""
+    PAIRED: ClassVar[bool] = False
+    """Whether seeds 2n and 2n + 1 differ only in that the props swap roles."""
 
     def __init__(self, world: World) -> None:
         self.world = world
