@@ -37,7 +37,7 @@ def test_the_report_scores_the_policy_against_the_expert(demo):
 def test_the_page_holds_all_that_it_shows(demo):
     page = (demo / "report.html").read_text()
     addresses = re.findall(r'(?:src|href|poster)="([^"]*)"', page)
-    assert all(address.startswith("data:") for address in addresses)
+    assert all(address.startswith(("data:", "#")) for address in addresses)
     videos = [a.partition(",")[2] for a in addresses if a.startswith("data:video")]
     assert len(videos) == 1 + 4
     with av.open(io.BytesIO(base64.b64decode(videos[0]))) as film:

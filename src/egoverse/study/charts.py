@@ -9,6 +9,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +17,7 @@ from numpy.typing import ArrayLike
 from egoverse.extras import needs_extra
 from egoverse.intervals import Estimate
 
-with needs_extra("study"):
+with needs_extra("reports"):
     import matplotlib
     from markupsafe import Markup
     from matplotlib import ticker
@@ -31,7 +32,7 @@ _SERIES = [f"#0102{i:02}" for i in range(1, 9)]
 _VARIABLES = {_INK: "ink", _SOFT: "soft", _RULE: "rule"} | {
     colour: f"c{i}" for i, colour in enumerate(_SERIES, 1)
 }
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "egoverse",
     "text.parse_math": False,

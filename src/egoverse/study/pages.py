@@ -5,7 +5,7 @@ from pathlib import Path
 from egoverse.atomic import write_text
 from egoverse.extras import needs_extra
 
-with needs_extra("study"):
+with needs_extra("reports"):
     import jinja2
 
 

@@ -110,7 +110,7 @@ def draw(plan: Plan) -> Key:
     salt = hashlib.sha256(repr((plan.lab, plan.robot, plan.protocol.task)).encode()).digest()
     rng, count = np.random.default_rng([plan.seed, *salt]), len(plan.methods)
     codes = [_CODES[i] for i in rng.permutation(len(_CODES))[:count]]
-    orders = []
+    orders: list[list[int]] = []
     while len(orders) < len(starts):  # in a Latin square, each method takes each turn once
         square = np.add.outer(rng.permutation(count), rng.permutation(count)) % count
         orders += rng.permutation(count)[square].tolist()

@@ -1,5 +1,6 @@
 """The sheet that an operator fills in. It names no method."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -7,16 +8,20 @@ from typing import Any
 from egoverse.atomic import atomic
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
+from egoverse.progress import progress
 from egoverse.study.spreadsheets import write_csv
 from egoverse.study.trials.key import Key, key_path
-from egoverse.study.trials.protocol import AFTER_POINTS, BEFORE_POINTS
+from egoverse.study.trials.protocol import AFTER_POINTS, BEFORE_POINTS, Protocol
 
-with needs_extra("study"):
+with needs_extra("reports"):
     import openpyxl
-    from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
+    from openpyxl.cell import Cell
+    from openpyxl.styles import Alignment, Border, Font, NamedStyle, PatternFill, Side
     from openpyxl.utils import get_column_letter
     from openpyxl.worksheet.datavalidation import DataValidation
     from openpyxl.worksheet.worksheet import Worksheet
+
+_WIDEST = 70
 
 
 def write_sheet(key: Key, out: Path, key_out: Path | None = None) -> Path:
@@ -79,22 +84,30 @@ def _rows(key: Key) -> list[dict[str, Any]]:
 
 
 def _write_workbook(key: Key, out: Path) -> None:
-    book, protocol, rows = openpyxl.Workbook(), key.plan.protocol, _rows(key)
-    page, guide, lists = book.active, book.create_sheet("Instructions"), book.create_sheet("Lists")
+    book, rows = openpyxl.Workbook(), _rows(key)
+    page, guide = book.active, book.create_sheet("Instructions")
     page.title, page.freeze_panes, page.print_title_rows = "Rollouts", "B2", "1:1"
     page.page_setup.orientation, page.page_setup.fitToHeight = "landscape", 0
-    _fill(page, [list(rows[0]), *(list(row.values()) for row in rows)])
-    _fill(guide, instructions(key))
+    for style in _styles():
+        book.add_named_style(style)
+    _append(page, rows[0], "column names")
+    for row in progress(rows, "Writing"):
+        _append(page, row.values(), "plain" if row["start"] % 2 else "shaded")
+    for line in instructions(key):
+        _append(guide, line)
+    _fit(page)
+    _fit(guide)
     page.auto_filter.ref = page.dimensions
-    line, shade = Side("thin", color="BBBBBB"), PatternFill("solid", start_color="EEF2F8")
-    for row, cells in zip([{"start": 0}, *rows], page.rows, strict=True):
-        for cell in cells:
-            cell.border, cell.font = Border(line, line, line, line), Font(b=cell.row == 1, sz=11)
-            if row["start"] % 2 == 0:
-                cell.fill = shade
+    _add_checks(page, book.create_sheet("Lists"), key.plan.protocol)
+    with atomic(out) as draft:
+        book.save(draft)
 
+
+def _add_checks(page: Worksheet, lists: Worksheet, protocol: Protocol) -> None:
+    """Points must be in range. The lists only suggest."""
     choices = {"stopped": protocol.termination, "failure": protocol.failure_modes}
-    _fill(lists, [(name, *words) for name, words in choices.items()])
+    for name, words in choices.items():
+        _append(lists, (name, *words))
     lists.sheet_state = "hidden"
     rules = {
         name: DataValidation("list", f"Lists!$B${i}:${get_column_letter(len(words) + 1)}${i}")
@@ -104,27 +117,45 @@ def _write_workbook(key: Key, out: Path) -> None:
         name: DataValidation("whole", "0", str(point.most or 1000), True, error=point.text)
         for name, point in protocol.points.items()
     }
-    for i, name in enumerate(rows[0], 1):
-        letter = get_column_letter(i)
+    for heading in page[1]:
+        name, letter = heading.value, heading.column_letter
         if name in AFTER_POINTS:
             page.column_dimensions[letter].width = 20
         if name in rules:
             rules[name].allow_blank = True
-            rules[name].add(f"{letter}2:{letter}{len(rows) + 1}")
+            rules[name].add(f"{letter}2:{letter}{page.max_row}")
             page.add_data_validation(rules[name])
-    with atomic(out) as draft:
-        book.save(draft)
 
 
-def _fill(page: Worksheet, rows: list[Any]) -> None:
+def _styles() -> list[NamedStyle]:
+    line, shade = Side("thin", color="BBBBBB"), PatternFill("solid", start_color="EEF2F8")
+    return [
+        NamedStyle(
+            name,
+            font=Font("Calibri", 11, b=name == "column names"),
+            fill=PatternFill() if name == "plain" else shade,
+            border=Border(line, line, line, line),
+            alignment=Alignment("left", "top", wrap_text=True),
+        )
+        for name in ("column names", "plain", "shaded")
+    ]
+
+
+def _append(page: Worksheet, values: Iterable[Any], style: str = "plain") -> None:
+    cells = [Cell(page, value=value) for value in values]
+    for cell in cells:
+        cell.style = style
+        if isinstance(cell.value, str) and cell.value.startswith(("=", "+", "-", "@", "#")):
+            cell.data_type, cell.quotePrefix = "s", True  # text, even after it is edited
+    page.append(cells)
+
+
+def _fit(page: Worksheet) -> None:
     page.sheet_properties.pageSetUpPr.fitToPage = True
-    wrapped = Alignment("left", "top", wrap_text=True)
-    for y, values in enumerate(rows, 1):
-        for x, value in enumerate(values, 1):
-            cell = page.cell(y, x, value)
-            cell.alignment = wrapped
-            if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "#")):
-                cell.data_type, cell.quotePrefix = "s", True  # text, even after it is edited
+    page.page_margins.left = page.page_margins.right = 0.3
     for cells in page.columns:
         widest = max(len(str(cell.value or "")) for cell in cells)
-        page.column_dimensions[cells[0].column_letter].width = min(widest + 4, 70)
+        page.column_dimensions[cells[0].column_letter].width = min(widest + 4, _WIDEST)
+    for cells in page.rows:  # not every program grows a row for wrapped text
+        lines = 1 + max(len(str(cell.value or "")) for cell in cells) // (_WIDEST - 10)
+        page.row_dimensions[cells[0].row].height = 8 + 15 * lines

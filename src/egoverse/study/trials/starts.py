@@ -77,7 +77,8 @@ def _draw_positions(
     first, end = np.array([spans[side] for side in layout.items.values()]).T
     found: dict[tuple[str, ...], None] = {}
     for _ in range(_TRIES + 100 * count):
-        xs, ys = rng.integers(first, end), rng.integers(rows, size=len(first))
+        xs = rng.integers(first, end, size=len(first)).tolist()
+        ys = rng.integers(rows, size=len(first)).tolist()
         cells = tuple(f"{ascii_uppercase[x]}{y + 1}" for x, y in zip(xs, ys, strict=True))
         rising = {"left_to_right": xs, "near_to_far": ys, None: ()}[layout.order]
         if len(set(cells)) == len(cells) and all(a < b for a, b in pairwise(rising)):
@@ -91,4 +92,6 @@ def _draw_positions(
 
 
 def _draw_rotation(rule: Rotation | None, rng: np.random.Generator) -> int | None:
-    return rule and int(rng.choice(rule.one_of or np.arange(-rule.within, rule.within + 1)))
+    if rule is None:
+        return None
+    return int(rng.choice(rule.one_of or np.arange(-rule.within, rule.within + 1)))

@@ -9,7 +9,7 @@ from egoverse.errors import DataError
 from egoverse.extras import needs_extra
 from egoverse.formats.tables import Table, column_name, open_table
 
-with needs_extra("study"):
+with needs_extra("reports"):
     import python_calamine as calamine
 
 MAX_BYTES = 32 << 20
