@@ -69,6 +69,8 @@ CASES = {
     ("objects~up",): [0, 1],
     ("objects~a",): [0],
     ("lab~T",): [1, 3],
+    ("lab~L2", "is_deleted=true"): [5],
+    ("episode_hash~003",): [3],
     ("zarr_processed_path~/E0001",): [1],
     ("objects=",): [2, 3],
     ("annotation=",): [0, 2, 3],

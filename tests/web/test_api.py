@@ -84,6 +84,11 @@ def test_facets_pages_and_the_dashboard_agree_with_the_rows(db, connect, tmp_pat
     ):
         so_far = [row for row in rows if row["created_at"][:10] <= day]
         assert (count, scenes) == (len(so_far), len({row["scene"] for row in so_far}))
+    for lab, series in zip(board["labs"], board["growth_by_lab"], strict=True):
+        days = [row["created_at"][:10] for row in rows if row["lab"] == lab["lab"]]
+        assert series["episodes"] == [sum(d <= day for d in days) for day in board["growth"]["day"]]
+    near = client.get(f"/api/episodes/{ids[1]}/neighbours", params=query).json()
+    assert near == {"previous": ids[0], "next": ids[2], "place": 2, "count": len(ids)}
     grid = board["matrix"]
     cell = [
         r["num_frames"]

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from egoverse.db import EgoDB, access, composition, facets, queue, records
+from egoverse.db import EgoDB, access, composition, facets, queue, records, row_arrays
 from egoverse.db.census import Census
 from egoverse.db.filters import LISTED, USABLE, parse_where
 from egoverse.db.views import View
@@ -23,7 +23,8 @@ CONDITIONS = (
 )
 
 
-def test_any_filter_counts_the_rows_that_it_lists(db):
+def test_any_filter_counts_the_rows_that_it_lists(db, monkeypatch):
+    monkeypatch.setattr(row_arrays, "_NEARBY", 5)
     rng, census = random.Random(0), Census(db)
     view = View(db, access.User("ada", {"rl2": "viewer"}))
     assert composition.composition(census.seen_by(view), {})["labs"] == []
@@ -48,6 +49,8 @@ def test_any_filter_counts_the_rows_that_it_lists(db):
             found = seen.rows.columns["episode_hash"][seen.matching(filters, LISTED)]
             listed = [row["episode_hash"].encode() for row in view.rows(filters)]
             assert found.tolist() == listed, conditions
+            after = rng.choice(["", "e0003", "e0005é", "e0007" + "z" * 30])
+            assert seen.page(filters, 4, after)[0] == list(view.rows(filters, limit=4, after=after))
             assert facets.measure(seen, filters)["episodes"] == view.count({**USABLE, **filters})
 
 

@@ -42,6 +42,8 @@ WITH RECURSIVE
     )
 """
 _TASK = "((b % 45) * (c % 45))"
+_SCATTER = " * 2654435761 % 4294967291 * 1000003"
+"""Real texts have digests for ids."""
 _COLUMNS = {
     "episode_hash": "CASE WHEN a BETWEEN 81 AND 87 THEN '692e' ELSE '2026' END"
     " || '-03-14-10-33-' || (100000000 + i)",
@@ -62,14 +64,15 @@ _COLUMNS = {
     "is_deleted": "b % 100 = 2",
     "left_tracked": "(b % 101) / 100.0",
     "teleports": "c % 3",
-    "about_id": "1 + b % 50000",
-    "annotation_id": "CASE WHEN i % 10 = 0 THEN 100000 + i / 10 ELSE 0 END",
+    "about_id": f"(1 + b % 50000){_SCATTER}",
+    "annotation_id": f"CASE WHEN i % 10 = 0 THEN (100000 + i / 10){_SCATTER} ELSE 0 END",
 }
 _TEXTS = (
-    "1 + i, 'task ' || (i % 2000) || '\npick up the object ' || i"
+    f"(1 + i){_SCATTER}, 'task ' || (i % 2000) || '\npick up the object ' || i"
     " || ' with one hand, pass it to the other, and '"
     " || CASE WHEN i % 4 = 0 THEN 'fold' ELSE 'drop' END || ' it\nscene'",
-    "100000 + i, 'reach for the shelf, pick up cup ' || i || ', wipe it and put it on the saucer'",
+    f"(100000 + i){_SCATTER}, 'reach for the shelf, pick up cup ' || i"
+    " || ', wipe it and put it on the saucer'",
 )
 
 

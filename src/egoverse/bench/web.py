@@ -21,7 +21,7 @@ import numpy as np
 from egoverse.bench import catalog
 from egoverse.bench.measure import Figure, wall_seconds
 from egoverse.bench.servers import Postgres
-from egoverse.db import EgoDB, access, add
+from egoverse.db import EgoDB, access, add, records
 from egoverse.db.client import Client
 from egoverse.episode import EpisodeWriter, Metadata, pictures
 from egoverse.errors import UsageError
@@ -34,14 +34,15 @@ LISTS: tuple[dict[str, str], ...] = (
     {},
     {"lab": "microagi"},
     {"lab": "mecka"},
-    {"task": "task_0", "where": "lab=microagi,rl2"},
-    {"operator": "op_7"},
-    {"scene": "scene_12"},
+    {"task": "task_{n}", "where": "lab=microagi,rl2"},
+    {"operator": "op_{n}"},
+    {"scene": "scene_{n}"},
     {"embodiment": "human", "where": "num_frames=300..1500"},
     {"where": "left_tracked>=0.9"},
     {"search": "fold"},
-    {"annotation": "pick up cup 12"},
+    {"annotation": "pick up cup {n}"},
 )
+"""Each visit draws its own `n`, so that a search is seldom one that the server remembers."""
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -92,13 +93,19 @@ def prepare(db: EgoDB, rows: int) -> str:
 
 
 def measure(home: Path, database: str, token: str, seconds: float) -> Iterator[Figure]:
+    start = time.perf_counter()
     with _server(home, database) as url:
+        yield Figure("starting the server", time.perf_counter() - start, "s")
         client = Client(url, token)
         client.call("/api/me")
         for pause_s in (0, 0.5):
             yield _time_lists(client, seconds, pause_s)
         yield from _time_pages(url, token)
-        yield Figure("dashboard", 1e3 * wall_seconds(lambda: client.call("/api/dashboard")), "ms")
+        dashboard = partial(wall_seconds, lambda: client.call("/api/dashboard"))
+        yield Figure("the first dashboard", 1e3 * dashboard(), "ms")
+        with closing(EgoDB(home, database=database)) as db:
+            db.catalog.write(partial(records.update, episode_id=LONG, scene="elsewhere"))
+        yield Figure("the dashboard after an edit", 1e3 * dashboard(), "ms")
 
 
 def _time_lists(client: Client, seconds: float, pause_s: float) -> Figure:
@@ -114,7 +121,8 @@ def _keep_asking(client: Client, until: float, pause_s: float, seed: int) -> lis
     """The first three pages of one list after another, with pauses of this mean."""
     rng, times = random.Random(seed), []
     while time.monotonic() < until:
-        filters, after = rng.choice(LISTS), ""
+        n, after = rng.randrange(240), ""
+        filters = {key: value.format(n=n) for key, value in rng.choice(LISTS).items()}
         for _ in range(3):
             time.sleep(rng.uniform(0, 2 * pause_s))
             start = time.perf_counter()

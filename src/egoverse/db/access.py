@@ -17,6 +17,11 @@ from egoverse.errors import UsageError, check_choice
 ROLES = ("viewer", "contributor", "admin")
 """Each includes those before it."""
 EVERY_LAB = "*"
+_HOLDER = (
+    sa.select(tokens.c.user_name, tokens.c.within, roles.c.lab, roles.c.role)
+    .join(roles, roles.c.user_name == tokens.c.user_name)
+    .where(tokens.c.digest == sa.bindparam("digest"), tokens.c.revoked_at.is_(None))
+)
 
 
 class ForbiddenError(UsageError):
@@ -66,11 +71,7 @@ def digest(secret: str) -> str:
 
 def identify(db: EgoDB, secret: str) -> User | None:
     """The holder of a token that is not revoked, with the roles that it has now."""
-    found = db.catalog.rows(
-        sa.select(tokens.c.user_name, tokens.c.within, roles.c.lab, roles.c.role)
-        .join(roles, roles.c.user_name == tokens.c.user_name)
-        .where(tokens.c.digest == digest(secret), tokens.c.revoked_at.is_(None))
-    )
+    found = db.catalog.rows(_HOLDER, digest=digest(secret))
     if not found:
         return None
     user, within = User(found[0].user_name, {row.lab: row.role for row in found}), found[0].within

@@ -89,12 +89,12 @@ class Catalog:
         with explained(self.engine), self.engine.connect() as connection:
             yield connection
 
-    def rows(self, statement: sa.Select) -> Sequence[sa.Row]:
+    def rows(self, statement: sa.Select, **values: Any) -> Sequence[sa.Row]:
         """A query's whole result, waiting for a server that restarts."""
 
         def attempt() -> Sequence[sa.Row]:
             with self.read() as connection:
-                return connection.execute(statement).all()
+                return connection.execute(statement, values).all()
 
         return self._patiently(attempt)
 

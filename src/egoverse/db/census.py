@@ -7,7 +7,6 @@ the rows of later turns, so a count is never older than its request, whoever cha
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -19,21 +18,25 @@ import sqlalchemy as sa
 from egoverse.db.access import EVERY_LAB
 from egoverse.db.catalog import latest_turn
 from egoverse.db.egodb import EgoDB
-from egoverse.db.filters import Filters, Where
+from egoverse.db.filters import LISTED, Clause, Filters, Where
 from egoverse.db.row_arrays import RowArrays
+from egoverse.db.rows import Row
 from egoverse.db.tables import episodes
 from egoverse.db.verbs import Verbs
 from egoverse.db.views import View
 from egoverse.progress import progress
 
-_NAMED = "task lab embodiment rig_name scene operator license status review zarr_processing_error"
+_NAMED = (
+    "day task lab embodiment rig_name scene operator license status review zarr_processing_error"
+)
 _FIGURES = "left_tracked right_tracked teleports time_gaps blurred_share dark_share"
 _KINDS: dict[str, Any] = {
-    **dict.fromkeys(("day", *_NAMED.split()), str),
+    **dict.fromkeys(_NAMED.split(), np.int32),
     **dict.fromkeys(("is_deleted", "is_eval", "published"), bool),
     **dict.fromkeys(("num_frames", "size_bytes", "about_id", "annotation_id"), np.int64),
     **dict.fromkeys(("duration_s", *_FIGURES.split()), np.float64),
 }
+_PUBLISHED = episodes.c.published == sa.true()
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,36 @@ class Seen:
 
     def matching(self, filters: Filters, defaults: Filters) -> np.ndarray:
         """A mask of the rows that `view.rows` would give."""
+        return self.rows.mask(self._clause(filters, defaults))
+
+    def page(self, filters: Filters, limit: int, after: str) -> tuple[list[Row], str]:
+        """What `view.rows` gives, and the `after` of the next page, if there may be one."""
+        ids = self.rows.first(self._clause(filters, LISTED), limit, after)
+        if ids is None:
+            found = list(self.view.rows(filters, limit=limit, after=after))
+            ids = [row["episode_hash"] for row in found]
+        else:
+            found = self.view.rows_by_id(ids)
+        return found, ids[-1] if len(ids) == limit else ""
+
+    def neighbours(self, filters: Filters, episode_id: str) -> dict[str, Any]:
+        ids, id = (
+            self.rows.columns["episode_hash"][self.matching(filters, LISTED)],
+            episode_id.encode(),
+        )
+        before, after = ids[: ids.searchsorted(id)], ids[ids.searchsorted(id, "right") :]
+        return {
+            "previous": before[-1].decode() if len(before) else "",
+            "next": after[0].decode() if len(after) else "",
+            "place": len(before) + 1 if len(before) + len(after) < len(ids) else 0,
+            "count": len(ids),
+        }
+
+    def _clause(self, filters: Filters, defaults: Filters) -> Clause:
         wanted, user = Where(filters, defaults, self.view.operator_alias).clause, self.view.user
-        if EVERY_LAB not in user.roles:
-            wanted &= episodes.c.lab.in_(user.labs()) | (episodes.c.published == sa.true())
-        return self.rows.mask(wanted)
+        if EVERY_LAB in user.roles:
+            return wanted
+        return wanted & (episodes.c.lab.in_(user.labs()) | _PUBLISHED)
 
 
 class Census:
@@ -66,17 +95,18 @@ class Census:
             if turn < self._turn:  # a backup was restored
                 self._forget()
             if turn > self._turn:
-                batches = [self._arrays([()] * (1 + len(_KINDS))), *self._read(connection)]
+                changed = self._read(connection)
                 names = {name: np.array(list(codes), object) for name, codes in self._codes.items()}
-                self._rows, self._turn = self._rows.updated(batches, names), turn
+                self._rows, self._turn = self._rows.updated(changed, names), turn
             return self._rows
 
     def _forget(self) -> None:
-        named = (name for name, kind in _KINDS.items() if kind is str)
-        self._codes: dict[str, Any] = {name: defaultdict(count().__next__) for name in named}
+        self._codes: dict[str, Any] = {
+            name: defaultdict(count().__next__) for name in _NAMED.split()
+        }
         self._rows, self._turn = RowArrays(self._db), -1
 
-    def _read(self, connection: sa.Connection) -> Iterator[dict[str, np.ndarray]]:
+    def _read(self, connection: sa.Connection) -> dict[str, np.ndarray]:
         e = episodes.c
         on_sqlite = connection.dialect.name == "sqlite"
         day = sa.func.date(e.created_at if on_sqlite else sa.func.timezone("UTC", e.created_at))
@@ -86,14 +116,13 @@ class Census:
         result = connection.execute(
             statement.where(e.turn > self._turn) if self._turn >= 0 else statement
         )
+        ids, buffers = [np.zeros(0, np.bytes_)], {name: bytearray() for name in _KINDS}
         for batch in progress(result.partitions(), "Counting", unit=" rows", unit_scale=1000):
-            yield self._arrays(list(zip(*batch, strict=True)))
-
-    def _arrays(self, columns: list[tuple[Any, ...]]) -> dict[str, np.ndarray]:
-        arrays = {"episode_hash": np.array(list(map(str.encode, columns[0])), np.bytes_)}
-        for (name, kind), values in zip(_KINDS.items(), columns[1:], strict=True):
-            if kind is str:
-                arrays[name] = np.fromiter(map(self._codes[name].__getitem__, values), np.int32)
-            else:
-                arrays[name] = np.array(values, kind)
-        return arrays
+            first, *others = zip(*batch, strict=True)
+            ids.append(np.array(list(map(str.encode, first))))
+            for (name, kind), values in zip(_KINDS.items(), others, strict=True):
+                if name in self._codes:
+                    values = tuple(map(self._codes[name].__getitem__, values))
+                buffers[name].extend(np.array(values, kind).data)
+        arrays = {name: np.frombuffer(buffers[name], kind) for name, kind in _KINDS.items()}
+        return {"episode_hash": np.concatenate(ids), **arrays}

@@ -22,11 +22,12 @@ CATEGORIES = {
     "Logistics": "pack packaging unpack box bag grocery container sort stack shelf parcel label",
 }
 """A task is in the first category that has one of its words, and otherwise in `Other`."""
-TOP = 20
+TOP, CHARTED = 20, 6
 _DIVERSITY = {"tasks": "task", "scenes": "scene", "demonstrators": "operator"}
 _KEYWORDS = {name: set(words.split()) for name, words in CATEGORIES.items()}
 
 Columns = dict[str, np.ndarray]
+Series = dict[str, list[Any]]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -41,30 +42,36 @@ def composition(seen: Seen, filters: Filters) -> dict[str, Any]:
     needed = ("lab", "day", "annotation_id", *_DIVERSITY.values())
     columns = {name: seen.rows.columns[name][wanted] for name in needed}
     columns["hours"] = seen.rows.columns["duration_s"][wanted] / 3600
-    growth = _growth(columns, names)
+    labs = _table("lab", columns["lab"], columns, names, _DIVERSITY)
+    growth, by_lab = _growth(columns, names, [row["lab"] for row in labs[:CHARTED]])
     return {
         "totals": {name: series[-1] for name, series in growth.items() if series},
-        "labs": _table("lab", columns["lab"], columns, names, _DIVERSITY),
+        "labs": labs,
         "growth": growth,
+        "growth_by_lab": by_lab,
         "categories": _categories(seen, columns, names),
         "matrix": _matrix(columns, names),
     }
 
 
-def _growth(columns: Columns, names: Columns) -> dict[str, list[Any]]:
+def _growth(columns: Columns, names: Columns, labs: list[str]) -> tuple[Series, list[Series]]:
     """It is cumulative, by the UTC day on which episodes entered the catalog."""
     days, ranks = np.unique(names["day"], return_inverse=True)
     day, never = ranks[columns["day"]], len(days)
-    added = {
-        "hours": np.bincount(day, columns["hours"], never),
-        "episodes": np.bincount(day, minlength=never),
-    }
+
+    def amounts(among: np.ndarray | slice) -> Columns:
+        hours = np.bincount(day[among], columns["hours"][among], never)
+        return {"hours": hours, "episodes": np.bincount(day[among], minlength=never)}
+
+    added = amounts(slice(None))
     for measure, name in _DIVERSITY.items():
         first = np.full(len(names[name]), never)
         np.minimum.at(first, columns[name], day)
         added[measure] = np.bincount(first[names[name] != ""], minlength=never)[:never]
     busy = added["episodes"] > 0
-    return {"day": days[busy].tolist(), **{n: a.cumsum()[busy].tolist() for n, a in added.items()}}
+    parts = [added, *(amounts((names["lab"] == lab)[columns["lab"]]) for lab in labs)]
+    total, *each = ({n: a.cumsum()[busy].tolist() for n, a in part.items()} for part in parts)
+    return {"day": days[busy].tolist(), **total}, each
 
 
 def _table(

@@ -28,6 +28,8 @@ from egoverse.errors import EgoVerseError, UsageError
 
 OPERATOR_KEY = "private/operator.key"
 _MAX_PAGE, _NEARBY = 2000, 5000
+_IN_ORDER = sa.select(*COLUMNS.values()).order_by(episodes.c.episode_hash)
+_BY_ID = _IN_ORDER.where(episodes.c.episode_hash.in_(sa.bindparam("ids")))
 
 
 class EgoDB:
@@ -91,7 +93,7 @@ class EgoDB:
         """Rows in order of id, with full addresses. A page continues `after` the last one's id."""
         where = Where(filters, LISTED, self.operator_alias)
         wanted = where.clause & (episodes.c.episode_hash > after) if after else where.clause
-        statement = sa.select(*COLUMNS.values()).order_by(episodes.c.episode_hash).limit(limit)
+        statement = _IN_ORDER.limit(limit)
         with self.catalog.read() as connection:
             if limit and limit <= _MAX_PAGE:
                 wanted = episodes.c.episode_hash.in_(
@@ -99,11 +101,17 @@ class EgoDB:
                 )
             else:
                 statement = statement.execution_options(yield_per=_MAX_PAGE)
-            for values in connection.execute(statement.where(wanted)):
-                row = as_json(values)
-                for name in ("zarr_processed_path", "zarr_mp4_path"):
-                    row[name] = self.stores.address(row[name])
-                yield row
+            yield from map(self._listed, connection.execute(statement.where(wanted)))
+
+    def rows_by_id(self, ids: Sequence[str]) -> list[Row]:
+        """Up to a page of rows, as `rows` gives them."""
+        return list(map(self._listed, self.catalog.rows(_BY_ID, ids=ids)))
+
+    def _listed(self, values: sa.Row) -> Row:
+        row = as_json(values)
+        for name in ("zarr_processed_path", "zarr_mp4_path"):
+            row[name] = self.stores.address(row[name])
+        return row
 
     def row(self, episode_id: str) -> Row:
         """One episode's row, even a withdrawn one's, with its paths as they are stored."""

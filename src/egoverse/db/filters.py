@@ -113,9 +113,9 @@ class Where:
         """Why nothing matches, with the nearest values that do exist."""
 
         def matches(*clauses: Clause) -> bool:
-            return (
-                connection.scalar(sa.select(sa.exists(episodes.select().where(*clauses)))) or False
-            )
+            halves = (episodes.c.is_deleted == half for half in (sa.false(), sa.true()))
+            some = (episodes.select().where(half, *clauses) for half in halves)  # each is indexed
+            return any(connection.scalar(sa.select(sa.exists(half))) for half in some)
 
         if not matches():
             return "there are no episodes; add some with 'egoverse add'"
@@ -129,7 +129,9 @@ class Where:
                 break
             so_far.append(self._given[key])
         others = " together with the other filters" if so_far else ""
-        existing = self._existing(connection, key, so_far)
+        existing = self._existing(
+            connection, key, [*so_far, self._implied.get("is_deleted", sa.true())]
+        )
         return f"no episode matches {key}={self.filters[key]!r:.200}{others}; {existing}"
 
     def _existing(self, connection: sa.Connection, key: str, within: Iterable[Clause]) -> str:
@@ -142,7 +144,7 @@ class Where:
             lines = {
                 line.strip() for line in lines if line.startswith(rows.LIST_MARKS.get(key, ""))
             }
-            return f"the nearest are {nearest(wanted, {line[:80] for line in lines})}"
+            return f"the nearest are {nearest(wanted, {line[:80] for line in lines}, 3)}"
         column = COLUMNS["embodiment" if key == "robot_name" else key]
         if _kind(key) not in (str, bool):
             ends = sa.select(sa.func.min(column), sa.func.max(column)).where(*within)

@@ -38,8 +38,7 @@ def has(key: str, values: list[str]) -> sa.ColumnElement[bool]:
 def contains(key: str, part: str) -> sa.ColumnElement[bool]:
     """Part of one column, ignoring case."""
     if key not in (*KEYS, *rows.ABOUT):
-        lowered = part.encode().lower().decode()  # ASCII alone, as both databases do it
-        return _Like(episodes.c[key], f"%{_escaped(lowered)}%").as_comparison(1, 2)
+        return _lab_like(part) if key == "lab" else _ilike(episodes.c[key], part)
     if key in ("search", "annotation"):
         return has(key, [part])
     part = rows.fold(f".{part}.")[1:-1]  # an underscore at either end counts
@@ -67,6 +66,27 @@ def resolved(connection: sa.Connection, clause: sa.ColumnElement[bool]) -> sa.Co
         return None
 
     return visitors.replacement_traverse(clause, {}, listed)
+
+
+def _ilike(text: Any, part: str) -> sa.ColumnElement[bool]:
+    """Lowering each row is slow, so a part's other characters are looked for first."""
+    pattern = f"%{_escaped(part.encode().lower().decode())}%"  # ASCII alone, as databases do it
+    rough = re.sub("[a-z]", "_", pattern)
+    tests = [text.like(rough, escape="/")] if rough.strip("%_") else []
+    tests += [_Like(text, pattern).as_comparison(1, 2)] if rough != pattern else []
+    return sa.and_(sa.true(), *tests)
+
+
+def _lab_like(part: str) -> sa.ColumnElement[bool]:
+    """There are few labs, so this hops through their index from each name to the next."""
+    e = episodes.alias().c
+    first = sa.select(e.lab).where(e.is_deleted == sa.false()).order_by(e.lab).limit(1)
+    live = sa.select(first.scalar_subquery().label("lab")).cte(recursive=True, nesting=True)
+    following = first.where(e.lab > live.c.lab).scalar_subquery()
+    live = live.union_all(sa.select(following).where(live.c.lab.is_not(None)))
+    every = sa.union(sa.select(live), sa.select(e.lab).where(e.is_deleted == sa.true()))
+    name = every.subquery().c.lab
+    return episodes.c.lab.in_(sa.select(name).where(name.is_not(None), _ilike(name, part)))
 
 
 def _escaped(part: str) -> str:

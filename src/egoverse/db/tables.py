@@ -100,12 +100,14 @@ episodes = sa.Table(
     ),
 )
 INTERNAL = ("content_hash", "about_id", "annotation_id", "edited", "turn")
-COLUMNS = {column.name: column for column in episodes.c if column.name not in INTERNAL}
+COLUMNS = {str(column.name): column for column in episodes.c if column.name not in INTERNAL}
 
 _STATE = "status is_eval review is_deleted published"
 _live = episodes.c.is_deleted == sa.false()
 sa.Index("by_content", episodes.c.content_hash, unique=True)
 sa.Index("by_turn", episodes.c.turn)
+_gone = episodes.c.is_deleted == sa.true()
+sa.Index("by_deletion", episodes.c.episode_hash, sqlite_where=_gone, postgresql_where=_gone)
 _faulty = episodes.c.zarr_processing_error != ""
 sa.Index("by_fault", episodes.c.episode_hash, sqlite_where=_faulty, postgresql_where=_faulty)
 # A count or a page reads one of these, and not the table, whose rows are five times as wide.
@@ -118,6 +120,7 @@ for _names in (
     "created_at license source lab embodiment num_frames",
     f"{' '.join(MEASURES)} duplicate_of lab embodiment task num_frames duration_s scene"
     " operator about_id annotation_id",  # PostgreSQL takes 32 columns
+    "num_frames left_tracked right_tracked lab",
     "operator lab",
     "scene lab",
     "recording",

@@ -1,12 +1,14 @@
 """Lists, counts and selections."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import anyio.to_thread
 import pydantic
 import yaml
 from fastapi import APIRouter, Depends, Query, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import StreamingResponse
+from pydantic_core import to_json
 
 from egoverse.config import Config
 from egoverse.db import composition, editing, excerpts, facets, pins, queue, select
@@ -50,19 +52,19 @@ async def list_episodes(
     after: str = "",
 ) -> Response:
     """A page of `episodes` in order of id. Pass its `next` as `after` for the following one."""
-    return await anyio.to_thread.run_sync(_page, view, filters, limit, after, limiter=site.listing)
+    page = partial(_page, site, view, filters, limit, after)
+    return await anyio.to_thread.run_sync(page, limiter=site.listing)
 
 
-def _page(view: View, filters: Filters, limit: int, after: str) -> Response:
-    rows = list(view.rows(filters, limit=limit, after=clean(after)))
-    following = rows[-1]["episode_hash"] if len(rows) == limit else ""
-    return JSONResponse({"episodes": rows, "next": following})
+def _page(site: Site, view: View, filters: Filters, limit: int, after: str) -> Response:
+    rows, following = site.census.seen_by(view).page(filters, limit, clean(after))
+    return Response(to_json({"episodes": rows, "next": following}), media_type="application/json")
 
 
 @router.post("/search")
-def search(view: TheView, body: Search) -> Response:
+def search(site: TheSite, view: TheView, body: Search) -> Response:
     """The same list, for filters that are too long for an address."""
-    return _page(view, body.filters, body.limit, body.after)
+    return _page(site, view, body.filters, body.limit, body.after)
 
 
 @router.post("/count")

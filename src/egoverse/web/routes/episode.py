@@ -12,7 +12,7 @@ from egoverse.db.rows import Row
 from egoverse.db.tables import revisions
 from egoverse.errors import EgoVerseError
 from egoverse.web import viewing
-from egoverse.web.site import TheView, changeable
+from egoverse.web.site import TheCensus, TheFilters, TheView, changeable
 
 router = APIRouter(prefix="/episodes/{id}", tags=["Episode"])
 ASK_AGAIN = {"Cache-Control": "private, no-cache"}
@@ -55,6 +55,12 @@ def show(view: TheView, row: TheRow) -> dict[str, Any]:
 def edit(view: TheView, id: str, body: editing.Edit) -> dict[str, int]:
     """Make a revision. 409: somebody else has changed a field or span that it changes."""
     return {"revision": editing.edit(view, id, body)}
+
+
+@router.get("/neighbours")
+def neighbours(seen: TheCensus, filters: TheFilters, row: TheRow) -> dict[str, Any]:
+    """The `previous` and `next` episodes that match, and its `place` among them, from 1."""
+    return seen.neighbours(filters, row["episode_hash"])
 
 
 @router.get("/findings")
