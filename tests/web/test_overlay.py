@@ -7,24 +7,28 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from egoverse import EgoVerseDataset
 from egoverse.episode import open_episode
 from egoverse.web.folder_site import folder_site
 from tests.factories import make_episode
 from tests.published import ARIA, HUMAN, MECKA, published_path
 
-# Notes the centre of each joint's dot as it is drawn, in the picture's own pixels.
+# Notes the centre of each dot as it is drawn, in the picture's own pixels. A chunk's end is drawn
+# first, and a joint last.
 SPY = """
 const pens = CanvasRenderingContext2D.prototype, { arc, scale } = pens;
 pens.scale = function (...args) { this.canvas.dots = []; scale.apply(this, args); };
 pens.arc = function (x, y, radius, ...rest) {
   const { dots, clientWidth, clientHeight } = this.canvas;
-  if (radius === 3 && x === x) dots.push([x / clientWidth, y / clientHeight]);
+  if (x === x) dots.push([x / clientWidth, y / clientHeight, radius]);
   arc.call(this, x, y, radius, ...rest);
 };
 window.look = () => {
   const overlay = document.querySelector(".overlay"), picture = document.querySelector(".picture");
-  const dots = overlay.dots.map(([x, y]) => [x * picture.width - 0.5, y * picture.height - 0.5]);
-  return { frame: Number(overlay.dataset.frame), dots, png: picture.toDataURL() };
+  const sized = (radius) => overlay.dots.filter((dot) => dot[2] === radius)
+    .map(([x, y]) => [x * picture.width - 0.5, y * picture.height - 0.5]);
+  const [ends, dots] = [overlay.dots[0], overlay.dots.at(-1)].map((dot) => sized(dot?.[2]));
+  return { frame: Number(overlay.dataset.frame), dots, ends, png: picture.toDataURL() };
 };
 """
 
@@ -63,6 +67,13 @@ def test_the_skeleton_lies_on_the_dots_after_seeking(samples, serve, visit, home
         )  # dots that touch have no centre of their own
         errors += np.linalg.norm(centres[under] - dots, axis=1)[alone].tolist()
     assert len(errors) > 30 and max(errors) < 2
+
+    page.evaluate("location.hash = 'frame=3'")
+    expect(page.locator(".overlay[data-frame='3']")).to_be_attached()
+    data = EgoVerseDataset(published_path(samples, name), mode="total", cameras=[])
+    ends = np.asarray(data.sample(name, 3)["actions"])[-1].reshape(2, -1)[:, :3]
+    pixels = ends @ episode.intrinsics("front_1")[:3, :3].T
+    assert np.abs(page.evaluate("look().ends") - pixels[:, :2] / pixels[:, 2:]).max() < 2
 
 
 def test_the_preview_plays_under_its_own_frames_overlay(serve, visit, home, tmp_path):

@@ -5,8 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from egoverse.db import add, select, uploads
+from egoverse.db import add, editing, select, uploads
+from egoverse.db.access import OWNER
 from egoverse.db.daemon import run_pass
+from egoverse.db.views import View
 from egoverse.episode import Span
 from egoverse.formats import phone_video
 from egoverse.web.site import Site
@@ -43,6 +45,11 @@ def assert_tidy(page):
     """No markup has come alive, nothing has failed, and nothing sticks out sideways."""
     assert not page.locator("img[src=x], b:text-is('bold'), .toast.bad").count()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def expect_revision(page, number):
+    """In the history, which stays. A busy machine could miss the passing note."""
+    expect(page.get_by_text(f"Revision {number}", exact=True)).to_be_visible()
 
 
 def drag(page, lane, start, end):
@@ -106,19 +113,24 @@ def test_stepping_and_curating_an_episode(server, visit, screen, embedded):
     assert reds == pytest.approx([21 * 4] * 3, abs=1)
     page.keyboard.press("Space")
     expect(page.locator(".picture[data-frame='29']")).to_have_count(3)
-    page.goto("/episodes/e2")
+    expect(page).to_have_url(re.compile("#frame=29$"))
+    page.get_by_role("link", name="Previous episode").click()
     expect(page.locator(".caption")).to_have_text(MARKUP)
     expect(page.locator(".legend").first).to_contain_text("x ")
     assert_tidy(page)
 
-    page.goto("/episodes/e1")
+    expect(page.get_by_title("Back to the list")).to_have_text("2 of 3")
+    page.keyboard.press("p")
+    expect(page.locator(".transcript button")).to_have_count(2)
     expect(page.locator(".mask .range")).to_have_count(3)
     drag(page, "first", 17, 23)
     drag(page, "first", 9.7, 13.7)
     drag(page, "last", 40, 50)
     page.keyboard.type("put it down")
     page.keyboard.press("Enter")
-    expect(page.get_by_text("Saved as revision 2")).to_be_visible()
+    expect_revision(page, 2)
+    page.locator(".transcript").get_by_text("put it down").click()
+    expect(page.locator(".picture")).to_have_attribute("data-frame", "40")
     spans = [(s.text, s.start, s.end) for s in select(embedded).open(0).annotations]
     assert spans == [("pick up the shirt", 0, 14), ("fold it", 16, 30), ("put it down", 40, 50)]
     page.get_by_role("button", name="Edit").click()
@@ -128,6 +140,19 @@ def test_stepping_and_curating_an_episode(server, visit, screen, embedded):
     expect(page.get_by_role("button", name="Accept")).to_have_count(0)
 
 
+def test_a_browser_shows_a_kept_picture_only_while_it_may(server, visit, embedded):
+    page, owner = visit(server, token_for(embedded, "eve", eth="viewer")), View(embedded, OWNER)
+    page.goto("/access")
+    parts = ["thumbnail", "video", "frames/front_1/3", "signals/obs_head_pose"]
+    fetch = """parts => Promise.all(parts.map(async part => {
+        const answer = await fetch(`/api/episodes/e1/${part}`);
+        return await answer.blob(), answer.status;
+    }))"""
+    for published in (True, True, False):
+        editing.publish(owner, {}, published)
+        assert set(page.evaluate(fetch, parts)) == {200 if published else 404}
+
+
 def test_two_people_who_reword_one_span_both_keep_their_words(server, visit, embedded):
     pages = [visit(server, token_for(embedded, name, rl2="contributor")) for name in ("ada", "bo")]
     for page, text in zip(pages, ("crease it", "halve it"), strict=True):
@@ -135,11 +160,11 @@ def test_two_people_who_reword_one_span_both_keep_their_words(server, visit, emb
         page.locator(".span", has_text="fold it").click()
         page.get_by_label("Text").fill(text)
     pages[0].get_by_role("button", name="Save 1 change").click()
-    expect(pages[0].get_by_text("Saved as revision 2")).to_be_visible()
+    expect_revision(pages[0], 2)
     pages[1].get_by_role("button", name="Save 1 change").click()
     expect(pages[1].locator(".toast.bad")).to_contain_text("somebody else")
     pages[1].get_by_role("button", name="Save 1 change").click()
-    expect(pages[1].get_by_text("Saved as revision 3")).to_be_visible()
+    expect_revision(pages[1], 3)
     assert {s.text for s in select(embedded).open(0).annotations} == {
         "pick up the shirt",
         "crease it",
@@ -227,5 +252,6 @@ def test_contributing_resumes_and_follows_the_job(
     )  # tracking has its own tests
     run_pass(embedded)
     expect(page.get_by_text("Ready")).to_be_visible()
+    expect(page.locator(".uploads")).to_contain_text("left hand was tracked in 100%")
     page.get_by_role("link", name="Open the episode").click()
     expect(page.locator(".heading .id")).to_have_text(row["episode_hash"])

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from egoverse import EgoVerseDataset
-from egoverse.db import EgoDB, access, add, client, select, uploads
+from egoverse.db import EgoDB, access, add, client, editing, select, uploads
 from egoverse.db.fsck import fsck
+from egoverse.db.views import View
 from egoverse.db.withdrawing import withdraw
 from egoverse.errors import EgoVerseError
 from egoverse.web.site import Site
@@ -84,6 +85,30 @@ def test_add_ls_pin_sync_and_the_dataset(db, become, cli, sent, tmp_path):
     withdraw(db, ["z1"])
     assert len(select(folder)) == 1
     assert json.loads(cli("sync", pin, "--to", folder, "--json").stdout)["removed"] == ["z1"]
+
+
+def test_the_client_loses_an_episode_when_it_is_made_private(db, become, cli, tmp_path):
+    add_episode(db, tmp_path, "ours", 1)
+    add_episode(db, tmp_path, "theirs", 2, lab="eth")
+    owner, pin = View(db, access.OWNER), tmp_path / "pin.json"
+    span = editing.Edit.parse({"spans": [{"new": {"text": "wave", "start": 1, "end": 5}}]})
+    editing.edit(owner, "theirs", span)  # in a bucket, its files now lie in two revisions
+    editing.publish(owner, {"lab": "eth"}, True)
+    become(db, token_for(db, "ada", rl2="viewer"))
+    cli("pin", "--out", pin)
+    cli("sync", pin, "--to", tmp_path / "before")
+    assert len(select(tmp_path / "before").open(1).annotations) == 3
+    assert EgoVerseDataset(pin, mode="total").sample("theirs", 3)["frame"] == 3
+
+    editing.publish(owner, {"lab": "eth"}, False)
+    assert cli("ls", "--count").stdout == "1\n"
+    assert list(EgoVerseDataset(mode="total").episode_ids) == ["ours"]
+    for command in (("sync", pin, "--to", tmp_path / "after"), ("inspect", "theirs")):
+        assert "theirs" in cli(*command, status=1).stderr
+    with pytest.raises(EgoVerseError, match="not in this catalog"):
+        EgoVerseDataset(pin)
+    assert not (tmp_path / "after").exists()
+    assert "needs the role contributor" in cli("add", tmp_path / "ours.zarr", status=1).output
 
 
 def test_a_forked_loader_reads_through_the_server(embedded, become, tmp_path):

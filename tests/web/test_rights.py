@@ -13,7 +13,17 @@ from tests.db.helpers import make_bad_demo, tree
 from tests.web.helpers import add_episode, token_for
 
 HIDDEN = "hidden-1"
-FACETS = ("task", "lab", "embodiment", "scene", "operator", "review", "license", "quality")
+FACETS = (
+    "task",
+    "lab",
+    "embodiment",
+    "scene",
+    "operator",
+    "review",
+    "license",
+    "quality",
+    "status",
+)
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import { actions, amounts, describe } from "./selection.js";
 
 const PAGE = 36;
 const SEARCHES = {
-  annotation: ["Annotations", "A phrase, such as pick up"],
-  search: ["Tasks and objects", "Words, such as pink cup"],
+  annotation: ["Annotations", "Such as pick up"],
+  search: ["Tasks and objects", "Such as pink cup"],
   where: ["Condition", "Such as duration_s>20"],
 };
 

@@ -8,9 +8,10 @@ export const badgeNodes = (row) => badges(row).map(([text, tone]) => el(`span.ba
 
 export function card(row) {
   const path = episodePath(row.episode_hash);
+  const blank = el("span.blank", "No picture");
   const still = row.zarr_processed_path &&
-    el("img", { src: `/api/${path}/thumbnail?r=${row.revision}`, alt: "", loading: "lazy", onerror: () => still.remove() });
-  const cover = el(".cover", still, el(".marks", badgeNodes(row)), row.duration_s > 0 && el("span.length", clock(row.duration_s)));
+    el("img", { src: `/api/${path}/thumbnail?r=${row.revision}`, alt: "", loading: "lazy", onerror: () => still.replaceWith(blank) });
+  const cover = el(".cover", still || blank, el(".marks", badgeNodes(row)), row.duration_s > 0 && el("span.length", clock(row.duration_s)));
   let video;
 
   function play(event) {
@@ -28,7 +29,7 @@ export function card(row) {
   }
 
   return el(
-    "a.card", { href: `/${path}`, onpointerenter: play, onpointerleave: stop, onfocus: play, onblur: stop },
+    "a.card", { href: `/${path}${location.search}`, onpointerenter: play, onpointerleave: stop, onfocus: play, onblur: stop },
     cover,
     el("h3.text", spaced(row.task) || "No task"),
     el("p.text", [row.lab, spaced(row.embodiment), row.scene].filter(Boolean).join(" · ")),

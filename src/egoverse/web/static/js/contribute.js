@@ -2,7 +2,7 @@
 
 import { api, episodePath, labsOf, post } from "./api.js";
 import { el, empty, field, fill, form, options, panel } from "./dom.js";
-import { bytes, spaced } from "./format.js";
+import { bytes, number, spaced } from "./format.js";
 import { upload } from "./upload.js";
 
 const OUTCOMES = {
@@ -17,7 +17,7 @@ function taskPanel(protocol, chosen) {
   function explain() {
     const task = Object.hasOwn(protocol.tasks, name.value) && protocol.tasks[name.value];
     choices.forEach((choice) => choice.setAttribute("aria-pressed", choice.value === name.value));
-    fill(advice, task ? `${task.instruction} Use ${task.arms === 1 ? "one hand" : "both hands"}.` : "Choose a task, or name your own.");
+    fill(advice, task ? `${task.instruction} Use ${task.arms === 1 ? "one hand" : "both hands"}.` : !name.value && "Choose a task, or name your own.");
   }
   explain();
   const { unit_minutes: minutes, demonstrations_per_unit: [few, many], workspace_cm: [deep, wide] } = protocol;
@@ -43,7 +43,13 @@ function videoPanel(limit, chosen) {
 function detailsPanel(labs, last) {
   const text = (name, placeholder, required = true) => el("input", { name, placeholder, required, maxlength: 200, value: last[name] });
   const lab = labs.includes("*") ? text("lab", "") : el("select", { name: "lab" }, options(labs, last.lab));
-  return panel(step(3, "Details"), field("Lab", lab), field("Demonstrator", text("operator", "Stored only as a hash")), field("Scene", text("scene", "Such as kitchen")), field("Objects", text("objects", "Such as shirt, towel", false)));
+  return panel(step(3, "Details"), field("Lab", lab), field("Demonstrator", text("operator", "Stored only as a hash")), field("Scene", text("scene", "Such as kitchen")), field("Objects", text("objects", "Such as shirt, towel", false)), field("Licence", text("license", "Such as CC BY-SA 4.0", false)));
+}
+
+/** A tone, a badge and a note about how well a converted video's hands were found. */
+function hands({ left_tracked: left, right_tracked: right }) {
+  if (!left && !right) return ["warn", "No hands found", "A robot cannot learn from this one. Keep your hands in view, in good light."];
+  return ["good", "Ready", `The left hand was tracked in ${number(100 * left)}% of it, and the right in ${number(100 * right)}%.`];
 }
 
 /** One line of the list of uploads. */
@@ -55,7 +61,8 @@ function entry(name) {
     const outcome = (await post("outcomes", { ids: [id] }).catch(() => ({ [id]: { status: "queued" } })))[id];
     if (!outcome) return node.remove();
     const busy = ["queued", "waiting"].includes(outcome.status);
-    show(...(OUTCOMES[outcome.status] ?? OUTCOMES.queued), outcome.message, " ", el("a", { href: `/${episodePath(id)}` }, "Open the episode"));
+    const verdict = outcome.status === "ready" && (await api(episodePath(id)).then(({ row }) => hands(row), () => null));
+    show(...(verdict || [...(OUTCOMES[outcome.status] ?? OUTCOMES.queued), outcome.message]), " ", el("a", { href: `/${episodePath(id)}` }, "Open the episode"));
     bar.removeAttribute("value");
     bar.hidden = !busy;
     if (busy) setTimeout(watch, 1500, id);

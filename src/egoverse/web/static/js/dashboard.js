@@ -19,7 +19,8 @@ function overview(data) {
   const chart = el("section.panel");
   function choose(name) {
     tiles.forEach((tile) => tile.setAttribute("aria-pressed", tile.name === name));
-    fill(chart, el("h2", `${MEASURES[name]} over time`), growth(data.growth.day, data.growth[name], shower(name)));
+    const labs = data.growth_by_lab.map((series, i) => [data.labs[i].lab || "none", series[name]]).filter(([, values]) => values);
+    fill(chart, el("h2", `${MEASURES[name]} over time`), growth(data.growth.day, data.growth[name], labs, shower(name)));
   }
   const tiles = Object.entries(MEASURES).map(([name, label]) =>
     el("button.tile", { name, onclick: () => choose(name) }, el("span.muted", label), el("b", shower(name)(data.totals[name]))));
@@ -44,11 +45,11 @@ function verbs(categories) {
 }
 
 function processing({ episodes, jobs, problems }) {
-  const tones = { failed: "bad", rejected: "bad", ready: "good", done: "good" };
+  const tones = { failed: "bad", rejected: "bad", ready: "good" };
   const badge = (state, text = state) => el(`span.badge.${tones[state] ?? "warn"}`, text);
   const tally = (name, counts) => el(".row", el("span.muted", name), Object.entries(counts).map(([state, count]) => badge(state, `${number(count)} ${state}`)), !Object.keys(counts).length && "none");
   const problem = ({ episode_hash: id, state, error }) => [el("a.id", { href: `/${episodePath(id)}` }, id), badge(state), error];
-  return panel("Processing", el(".row.tallies", tally("Episodes", episodes), tally("Jobs", jobs)), problems.length > 0 && table(["Episode", "State", "Cause"], problems.map(problem)));
+  return panel("Processing", el(".row.tallies", tally("Episodes", episodes), tally("Unfinished jobs", jobs)), problems.length > 0 && table(["Episode", "State", "Cause"], problems.map(problem)));
 }
 
 export default function dashboard(main) {
@@ -60,7 +61,7 @@ export default function dashboard(main) {
     const data = await api(`dashboard?${filters.current()}`, { signal }).finally(() => signal.aborted || fill(body));
     if (!data.labs.length) return fill(body, empty("No episodes", "No usable episode matches."));
     const who = data.matrix.scenes.length ? matrix(data.matrix, link) : el("p.muted", "No episode names both.");
-    fill(body, overview(data), tables(data), el(".pair", verbs(data.categories), panel("Demonstrators by scene", who)));
+    fill(body, overview(data), tables(data), el(".pair.apart", verbs(data.categories), panel("Demonstrators by scene", who)));
   }));
   const watch = reported(async () => {
     if (!document.hidden) fill(queue, processing(await api("queue")));

@@ -11,7 +11,7 @@ const FIELDS = {
 const share = (value) => `${number(100 * value)}%`;
 const FIGURES = {
   left_tracked: share, right_tracked: share, left_in_view: share, right_in_view: share, idle_share: share,
-  jitter_mm: (value) => number(value, 1), teleports: number, time_gaps: number,
+  jitter_mm: (value) => `${number(value, 1)} mm`, teleports: number, time_gaps: number,
 };
 const asText = (value) => (Array.isArray(value) ? value.join(", ") : value);
 const facts = (pairs) => el("dl", pairs.filter(([, value]) => value).map(([name, value]) => [el("dt", name), el("dd", value)]));
@@ -19,8 +19,8 @@ const facts = (pairs) => el("dl", pairs.filter(([, value]) => value).map(([name,
 export function about(me, row, save) {
   const link = (name) => row[name] && (["task", "lab", "operator", "scene"].includes(name)
     ? el("a", { href: `/?${new URLSearchParams({ [name]: row[name] })}` }, row[name]) : asText(row[name]));
-  const more = [["Embodiment", row.embodiment], ["Rig", row.rig_name], ["Source", row.source], ["Size", row.size_bytes && bytes(row.size_bytes)]];
-  const editable = row.checksum && may(me, "contributor", row.lab);
+  const more = [["Embodiment", row.embodiment], ["Rig", row.rig_name], ["Source", row.source], ["Length", row.duration_s > 0 && clock(row.duration_s, 1)], ["Added", moment(row.created_at)], ["Size", row.size_bytes && bytes(row.size_bytes)]];
+  const editable = row.revision > 0 && may(me, "contributor", row.lab);
   const title = ["Metadata", editable && el("button", { onclick: () => edit(me, row, save) }, "Edit")];
   return panel(title, facts([...Object.entries(FIELDS).map(([name, label]) => [label, link(name)]), ...more]));
 }
@@ -50,7 +50,7 @@ export function quality(row, findings, player) {
     const jump = ([start]) => el("button.quiet", { onclick: () => player.seek(start) }, clock(start / player.fps, 1));
     return el("li", el(`span.badge.${severity === "error" ? "bad" : "warn"}`, severity), " ", message, frames.slice(0, 4).map(jump));
   }
-  const figures = Object.entries(FIGURES).map(([name, show]) => [spaced(name), row[name] !== null && show(row[name])]);
+  const figures = Object.entries(FIGURES).map(([name, show]) => [spaced(name.replace(/_(share|mm)$/, "")), row[name] !== null && show(row[name])]);
   return panel("Quality", findings.length ? el("ul.list", findings.map(finding)) : el("p.muted", "The checks found nothing."), facts(figures));
 }
 

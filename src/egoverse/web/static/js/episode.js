@@ -3,18 +3,26 @@
 import { api, episodePath, may, post } from "./api.js";
 import { badgeNodes } from "./cards.js";
 import { about, quality, revisions } from "./details.js";
-import { el, empty, fill, reported, toast } from "./dom.js";
+import { el, empty, fill, panel, reported, toast } from "./dom.js";
 import { Draft } from "./draft.js";
 import { spaced } from "./format.js";
+import { neighbours } from "./neighbours.js";
 import { spanEditor } from "./spans.js";
 import { stage } from "./stage.js";
+import { transcript } from "./transcript.js";
 
-export default (main, me) => showEpisode(main, me, decodeURIComponent(location.pathname.split("/")[2]));
+const UNREAD = { failed: "Its conversion failed", queued: "It is being processed", waiting: "It is waiting for more files", unprocessed: "It has not been processed" };
 
-/** `decided` is called after the user has accepted or rejected it. */
-export async function showEpisode(main, me, id, decided = () => {}) {
-  const path = episodePath(id), head = el(".row.between.heading"), below = el(".columns");
-  let state = await api(path), checks;
+export default function episode(main, me) {
+  const id = decodeURIComponent(location.pathname.split("/")[2]);
+  return showEpisode(main, me, id, { beside: neighbours(id) });
+}
+
+/** `decided` is called after the user has accepted or rejected it. `beside` goes next to its buttons. */
+export async function showEpisode(main, me, id, { decided = () => {}, beside }) {
+  const path = episodePath(id), [title, buttons] = [el(".row.title"), el(".row")], [facts, changes] = [el(".slot"), el(".slot")];
+  const head = el(".row.between.heading", title, el(".row", beside, buttons)), below = el(".columns", facts, changes);
+  let state = await api(path);
   const draft = new Draft(state.content?.spans ?? []);
 
   async function refresh() {
@@ -24,26 +32,27 @@ export async function showEpisode(main, me, id, decided = () => {}) {
   }
 
   async function save(edit) {
-    try {
-      toast(`Saved as revision ${(await post(path, edit, "PATCH")).revision}`);
-    } catch (error) {
+    const { revision } = await post(path, edit, "PATCH").catch(async (error) => {
       if (error.status !== 409) throw error;
       await refresh();
       throw Object.assign(error, { row: state.row });
-    }
+    });
     await refresh();
+    toast(`Saved as revision ${revision}`);
   }
 
   let saving = false;
   const saveSpans = reported(async () => {
     if (saving || !draft.changes.length) return;
     saving = true;
+    main.classList.add("saving");
     try {
       await save({ spans: draft.changes });
     } catch (error) {
       throw error.row ? new Error(`Not saved: ${error.message}. Your changes are kept beside theirs; check them and save again.`) : error;
     } finally {
       saving = false;
+      main.classList.remove("saving");
     }
   });
 
@@ -59,17 +68,27 @@ export async function showEpisode(main, me, id, decided = () => {}) {
 
   function draw() {
     const { row, history } = state;
-    const title = el(".row", el("h1", spaced(row.task) || "No task"), el("span.id", id), badgeNodes(row));
-    fill(head, title, row.revision > 0 && may(me, "admin", row.lab) && el(".row", verdicts(row)));
-    fill(below, about(me, row, save), checks && quality(row, ...checks), revisions(history));
+    fill(title, el("h1.text", spaced(row.task) || "No task"), el("span.id.text", { title: id }, id), badgeNodes(row));
+    fill(buttons, row.revision > 0 && may(me, "admin", row.lab) && verdicts(row));
+    fill(facts, about(me, row, save));
+    fill(changes, revisions(history));
     document.title = `${row.task || id} · EgoDB`;
   }
 
-  const { row, content, fault } = state, editable = Boolean(row.checksum) && may(me, "contributor", row.lab);
+  const { row, content, fault } = state, editable = may(me, "contributor", row.lab);
   draw();
-  if (!content) return fill(main, el(".page", head, empty(fault ? "It cannot be read" : `It is ${row.status}`, fault || row.zarr_processing_error), below));
+  if (!content) {
+    if (row.status === "queued") reloadWhenDone(path);
+    return fill(main, el(".page", head, empty(fault ? "It cannot be read" : UNREAD[row.status] ?? "It has no files", fault || row.zarr_processing_error), below));
+  }
   const { player, findings, views, controls, timeline } = stage(path, row, content, draft, editable);
+  const checks = el(".slot", panel("Quality", el(".skeleton")));
+  facts.after(transcript(player, draft, editable), checks);
   fill(main, el(".page.episode", head, views, el(".panel.deck", controls, timeline, editable && spanEditor(player, draft, saveSpans)), below));
   addEventListener("beforeunload", (event) => draft.changes.length && event.preventDefault());
-  findings.then((found) => ((checks = [found, player]), draw()), () => {}); // the timeline reports a failure
+  findings.then((found) => fill(checks, quality(row, found, player)), () => fill(checks)); // the timeline reports a failure
+}
+
+function reloadWhenDone(path) {
+  setTimeout(reported(async () => ((await api(path)).row.status === "queued" ? reloadWhenDone(path) : location.reload())), 2000);
 }

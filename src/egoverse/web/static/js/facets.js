@@ -7,7 +7,7 @@ import { number } from "./format.js";
 
 const TITLES = {
   task: "Task", lab: "Lab", embodiment: "Embodiment", scene: "Scene", operator: "Demonstrator",
-  quality: "Quality", review: "Review", license: "Licence", published: "Visibility",
+  quality: "Quality", review: "Review", license: "Licence", published: "Visibility", status: "Status",
 };
 const LABELS = { review: { "": "unreviewed" }, published: { true: "published", false: "its lab only" } };
 const FEW = 5;

@@ -14,7 +14,7 @@ export function overlay(player, bodies, bones, layers) {
     // A pixel's centre has whole coordinates in the intrinsics, and halves on a canvas.
     const project = ([x, y, z]) =>
       z > 1e-3 ? [((fx * x + skew * y) / z + cx + 0.5) * zoom, ((fy * y) / z + cy + 0.5) * zoom] : [NaN, NaN];
-    for (const body of bodies) drawBody(pen, project, body.side, body.shapes(player.frame), bones, layers);
+    for (const body of bodies) drawBody(pen, project, body.side, body.shapes(player.frame), bones, { ...layers, weight: Math.min(width / 720, 1.4) });
     canvas.dataset.frame = player.frame;
   }
   player.on(draw);

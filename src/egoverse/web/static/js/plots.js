@@ -6,10 +6,10 @@ const TINTS = ["#ff6b6b", "#4adf7a", "#7c9bff", "#ffd166", "#c58bff", "#4dd8e6",
 const MAX_PIXELS = 8000;
 
 export function plot(timeline, content, load, first) {
-  const { player } = timeline, canvas = el("canvas"), legend = el("span.legend");
+  const { player } = timeline, canvas = el("canvas"), legend = el("span.legend"), scale = el(".ends");
   const choices = content.signals.flatMap(({ key, kind }) => (kind === "pose" ? [`${key} position`, `${key} rotation`] : [key]));
-  const chooser = el("select", { "aria-label": "Signal", onchange: () => choose() }, options(choices, choices.find((name) => name.startsWith(first))));
-  timeline.track("plot", [chooser, legend]).append(canvas);
+  const chooser = el("select", { "aria-label": "Signal", onchange: () => (chooser.blur(), choose()) }, options(choices, choices.find((name) => name.startsWith(first))));
+  timeline.track("plot", [chooser, legend]).append(canvas, scale);
   let signal, columns = [];
 
   const choose = reported(async () => {
@@ -36,6 +36,7 @@ export function plot(timeline, content, load, first) {
       }
     }
     const { pen, width, height } = surface(canvas, MAX_PIXELS);
+    fill(scale, low <= high && [high, low].map((value) => el("span", value.toFixed(2))));
     columns.forEach(([, i], n) => {
       pen.beginPath();
       for (let frame = 0, lifted = true; frame < player.frames; frame++) {
@@ -52,7 +53,7 @@ export function plot(timeline, content, load, first) {
   function read() {
     const row = signal?.at(player.frame);
     const value = ([name, i], n) => el("span", { style: { color: TINTS[n % TINTS.length] } }, `${name} ${Number.isNaN(row[i]) ? "masked" : row[i].toFixed(3)}`);
-    fill(legend, columns.map(value));
+    fill(legend, columns.every(([, i]) => Number.isNaN(row[i])) ? signal && "masked" : columns.map(value));
   }
 
   player.on(read);

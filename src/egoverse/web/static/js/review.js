@@ -33,5 +33,5 @@ export default async function review(main, me) {
     const button = { a: ".accept", r: ".reject", s: ".skip" }[event.key];
     if (button && !event.repeat && !isTyping(event)) main.querySelector(button)?.click();
   });
-  await showEpisode(body, me, first.episode_hash, () => location.assign(next));
+  await showEpisode(body, me, first.episode_hash, { decided: () => location.assign(next) });
 }

@@ -9,7 +9,7 @@ const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 const cross = (a, b) => [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]];
 const unit = (a) => a.map((value) => value / (Math.hypot(...a) || 1));
 const CORNERS = [[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1]].map(([x, y]) => [0.07 * x, 0.05 * y, 0.08]);
-const TRAIL = 90;
+const TRAIL = 90, START = { yaw: -0.75, pitch: 0.42, zoom: 1 };
 
 /** From the world into axes that go right, forward and up from the first camera pose. */
 function upright(pose) {
@@ -25,7 +25,7 @@ export function space(player, bodies, bones, layers) {
   const head = bodies[0]?.camera, frames = Array.from({ length: player.frames }, (_, i) => i);
   const first = head && frames.find((frame) => valid(head.at(frame)));
   if (first === undefined) return el("p.muted", "It has no camera pose to place hands by.");
-  const level = upright(head.at(first)), view = { yaw: -0.75, pitch: 0.42, zoom: 1 };
+  const level = upright(head.at(first)), view = { ...START };
   const place = (frame, point) => level(outOf(head.at(frame), point));
   const hand = (body, frame) => (body.tool ? place(frame, into(body.camera.at(frame), body.tool.at(frame))) : [NaN]);
   const some = frames.filter((frame) => frame % Math.ceil(frames.length / 400) === 0);
@@ -33,14 +33,14 @@ export function space(player, bodies, bones, layers) {
   const middle = [0, 1, 2].map((i) => reach.reduce((sum, point) => sum + point[i], 0) / (1.6 * reach.length || 1));
   const extent = Math.max(0.25, 1.15 * Math.hypot(...middle));
   const floor = Math.min(-0.2, ...bodies.flatMap((body) => some.map((frame) => hand(body, frame))).filter(valid).map((p) => p[2])) - 0.03;
-  const canvas = el("canvas.space", { "aria-label": "Head and hands in 3D", onpointerdown: turn });
+  const canvas = el("canvas.space", { "aria-label": "Head and hands in 3D", onpointerdown: turn, ondblclick: () => (Object.assign(view, START), draw()) });
   let centre = middle;
 
   function draw() {
     const { pen, width, height } = surface(canvas), frame = player.frame, eye = place(frame, [0, 0, 0]);
     // It follows a person who walks, and stays put for one who sits.
     if (valid(eye)) centre = centre.map((value, i) => Math.min(Math.max(value, eye[i] + middle[i] - 0.2), eye[i] + middle[i] + 0.2));
-    const project = projection(view, centre, (0.54 * Math.min(width, height)) / extent, width, height);
+    const project = projection(view, centre, (0.56 * Math.min(width, height)) / extent, width, height);
     const seen = (point) => project(place(frame, point)), [x, y] = centre.map((value) => Math.round(value * 10) / 10);
     for (let i = -0.5; i < 0.55; i += 0.1) {
       line(pen, [[x + i, y - 0.4, floor], [x + i, y + 0.6, floor]].map(project), "#ffffff16", 1);
@@ -54,7 +54,7 @@ export function space(player, bodies, bones, layers) {
       const now = hand(body, frame);
       line(pen, past.map((at) => project(hand(body, at))), `${COLOURS[body.side]}55`, 1.5);
       line(pen, [now, [now[0], now[1], floor]].map(project), `${COLOURS[body.side]}44`, 1);
-      drawBody(pen, seen, body.side, body.shapes(frame), bones, { ...layers, dot: 1.8 });
+      drawBody(pen, seen, body.side, body.shapes(frame), bones, { ...layers, weight: 0.75 });
     }
   }
 

@@ -1,6 +1,6 @@
 // The track of spans: drag on empty space to add one, drag one to move it, or its edges to trim it.
 
-import { drag, el, field, fill } from "./dom.js";
+import { drag, el, field, fill, isTyping } from "./dom.js";
 import { counted } from "./format.js";
 
 const within = (value, low, high) => Math.min(Math.max(Math.round(value), low), high);
@@ -51,7 +51,7 @@ export function spanTrack(timeline, draft, editable) {
       const edges = editable && ["start", "end"].map((edge) => el("i", { "data-edge": edge }));
       return timeline.bar(".span", span.start, span.end, attributes, el("span.text", span.text || "…"), edges);
     });
-    lane.style.setProperty("--rows", Math.max(ends.length, 1) + Number(editable));
+    lane.style.setProperty("--rows", Math.max(ends.length + Number(editable), 1));
     fill(lane, bars);
   }
   draft.addEventListener("change", draw);
@@ -71,11 +71,16 @@ export function spanEditor(player, draft, save) {
   function draw() {
     const span = draft.selected, count = draft.changes.length;
     fields.hidden = !span;
+    fields.classList.toggle("active", Boolean(span || count));
     saver.hidden = discard.hidden = !count;
     saver.textContent = `Save ${counted(count, "change")}`;
     for (const input of span ? [text, start, end] : []) if (input.value !== String(span[input.name])) input.value = span[input.name];
   }
   draft.addEventListener("change", draw);
   draw();
+  addEventListener("keydown", (event) => {
+    if (event.key === "Escape") (draft.select(null), text.blur());
+    else if (event.key === "Delete" && draft.selected && !isTyping(event)) draft.remove(draft.selected);
+  });
   return el(".editor.row", el("button", { onclick: add }, "Add span"), fields, discard, saver);
 }

@@ -17,8 +17,9 @@ export function stage(path, row, content, draft, editable) {
   const player = new Player(`/api/${path}`, row, content), timeline = new Timeline(player);
   const layers = { hands: true, chunk: true }, signal = signals(`/api/${path}`, row.revision, content.frames);
   const [front, ...others] = player.cameras, room = el(".room", el("span.tag", "3D")), caption = el(".caption");
+  for (const node of [room, ...player.cameras.map(({ node }) => node)]) node.append(enlarger(node) || "");
   front?.node.append(caption);
-  const said = () => fill(caption, draft.spans.filter(({ text, start, end }) => text && start <= player.frame && player.frame < end).map(({ text }) => el("span", text)));
+  const said = () => fill(caption, draft.spans.filter(({ text, start, end }) => text && start <= player.frame && player.frame < end).slice(-2).map(({ text }) => el("span.text", text)));
   player.on(said);
   draft.addEventListener("change", said);
   spanTrack(timeline, draft, editable);
@@ -32,8 +33,14 @@ export function stage(path, row, content, draft, editable) {
     room.append(space(player, found, content.bones, layers));
     await tracks(timeline, content, signal, findings);
   }));
-  const views = el(".views", el(".front", front?.node), el(".beside", others.length > 0 && el(".others", others.map(({ node }) => node)), room));
-  return { player, findings, views, controls: controls(player, timeline, layers), timeline: timeline.node };
+  const morePlots = () => plot(timeline, content, signal, content.signals.find(({ kind }) => kind !== "pose")?.key ?? "");
+  const views = el(".views", el(".front", front?.node), el(".beside", others.length > 0 && el(".others", { style: { "--count": Math.max(others.length, 2) } }, others.map(({ node }) => node)), room));
+  return { player, findings, views, controls: controls(player, timeline, layers, morePlots), timeline: timeline.node };
+}
+
+function enlarger(node) {
+  const onclick = ({ target }) => (target.blur(), document.fullscreenElement ? document.exitFullscreen() : node.requestFullscreen());
+  return document.fullscreenEnabled && el("button.enlarge", { onclick, title: "Full screen", "aria-label": "Full screen" });
 }
 
 async function tracks(timeline, content, signal, findings) {
@@ -46,7 +53,7 @@ async function tracks(timeline, content, signal, findings) {
   fill(marks, (await findings).map(ranges), content.breaks.map((at) => timeline.bar(".range.break", at, at + 1, { title: "A break" })));
 }
 
-function controls(player, timeline, layers) {
+function controls(player, timeline, layers, morePlots) {
   const button = (name, text, label, onclick) => el(name, { onclick, title: label, "aria-label": label }, text);
   const play = button("button.primary.play", "", "Play or pause (space)", () => player.toggle()), place = el("output.place");
   player.on(() => {
@@ -55,6 +62,7 @@ function controls(player, timeline, layers) {
   });
   const layer = (name, text) => el("label.check", el("input", { type: "checkbox", checked: true, onchange({ target }) {
     layers[name] = target.checked;
+    target.blur(); // so that the keys go on stepping
     player.dispatchEvent(new Event("change"));
   } }), text);
   const speed = el("select", { "aria-label": "Speed", onchange({ target }) {
@@ -62,10 +70,10 @@ function controls(player, timeline, layers) {
     if (player.playing) player.play();
     target.blur();
   } }, options(["0.25×", "0.5×", "1×", "2×", "4×"], "1×"));
-  const zoom = el("input", { type: "range", min: 0, max: 5, step: 0.1, value: 0, oninput: ({ target }) => timeline.zoom(2 ** target.value) });
+  const zoom = el("input", { type: "range", min: 0, max: 5, step: 0.1, value: 0, oninput: ({ target }) => timeline.zoom(2 ** target.value), onpointerup: ({ target }) => target.blur() });
   const back = button("button", "‹", "Previous frame (←)", () => player.seek(player.wanted - 1));
   const forth = button("button", "›", "Next frame (→)", () => player.seek(player.wanted + 1));
-  return el(".row.between.controls", el(".row", play, back, forth, speed, place), el(".row", layer("hands", "Hands"), layer("chunk", "Action chunk"), el("label.check", "Zoom", zoom)));
+  return el(".row.between.controls", el(".row", play, back, forth, speed, place), el(".row", layer("hands", "Hands"), layer("chunk", "Action chunk"), el("label.check", "Zoom", zoom), button("button.quiet.wide-only", "+ Plot", "Plot another signal", morePlots)));
 }
 
 function listen(player) {
