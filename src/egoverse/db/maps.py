@@ -53,7 +53,7 @@ class Map(pydantic.BaseModel):
         return frozenset([*self.episodes, *self.trained_on])
 
 
-def check_shareable(db: EgoDB, name: str, ids: Collection[str] = ()) -> None:
+def check_shareable(db: EgoDB, name: str, ids: Collection[str]) -> None:
     if not re.fullmatch(r"\w[\w -]{0,59}", name):
         raise UsageError(
             f"a map's name is up to 60 letters, digits, - and spaces, not {name!r:.80}"

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def command(
     if run and model:
         raise click.UsageError("give --model or --run, not both")
     if share is not None:
-        maps.check_shareable(EgoDB(), share)
+        options["check"] = partial(maps.check_shareable, EgoDB(), share)
     features, filters = Contexts(run) if run else Pictures(model), parse_where(conditions)
     if len(sources) > 1:
         distinct = len({path.stem for path in sources}) == len(sources)

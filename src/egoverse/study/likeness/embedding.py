@@ -4,7 +4,7 @@ import hashlib
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,10 +49,12 @@ def embed(
     every: int = 15,
     points: int = 5000,
     seed: int = 0,
+    check: Callable[[set[str]], None] = lambda _: None,
 ) -> maps.Map:
     """Map every `every`th frame or, past `points` of them, a sample that is even over `by[0]`.
 
-    A source without a name is an embodiment in a lab.
+    A source without a name is an embodiment in a lab. `check` is given the ids of the episodes
+    that the map will be derived from, before the work begins.
     """
     of_policy = isinstance(features, Contexts)
     by = list(dict.fromkeys(by or (("demonstrator", "training") if of_policy else ("source",))))
@@ -61,14 +63,20 @@ def embed(
     if every < 1 or not MIN_POINTS <= points <= MAX_POINTS:
         raise UsageError(f"every must be from 1, and points from {MIN_POINTS} to {MAX_POINTS:,}")
     trained_on = features.trained_on() if isinstance(features, Contexts) else []
-    everyone = _members(sources, trained_on)
+    learnt = {id for pin in trained_on for id in pin.column("episode_hash")}
+    sample = _sample(_members(sources, trained_on), by[0], every, points, seed)
+    check(learnt | {member.id for member, _ in sample})
     members, found = [], []
-    for member, step in progress(_sample(everyone, by[0], every, points, seed), "Embedding"):
+    for member, step in progress(sample, "Embedding"):
         try:
-            found.append(features.of(member.selection, member.index, step))
-            members.append(member)
+            arrays = features.of(member.selection, member.index, step)
+            if not len(arrays["frames"]):
+                raise DataError("no hand is tracked in its sampled frames")
         except (DataError, FileNotFoundError) as error:
             log.warning("episode %s is left out: %s", member.id, error)
+        else:
+            members.append(member)
+            found.append(arrays)
     counts = [len(arrays["frames"]) for arrays in found]
     if sum(counts) < MIN_POINTS:
         raise UsageError(f"a map needs {MIN_POINTS} frames, and these episodes give {sum(counts)}")
@@ -76,14 +84,16 @@ def embed(
     if not np.isfinite(apart).all():
         raise DataError("the model gives features that are not finite")
     owner, region = np.repeat(np.arange(len(members)), counts), measures.regions(apart)
+    nearest = measures.to_episodes(apart, owner)
     return maps.Map(
         title=features.title,
         episodes=[member.id for member in members],
-        trained_on=sorted({id for pin in trained_on for id in pin.column("episode_hash")}),
+        trained_on=sorted(learnt),
         owner=owner.tolist(),
         frame=np.concatenate([arrays["frames"] for arrays in found]).tolist(),
         groupings={
-            name: _grouping([m.labels[name] for m in members], owner, apart, region) for name in by
+            name: _grouping([m.labels[name] for m in members], owner, nearest, region)
+            for name in by
         },
         xy=_layout(apart, seed).round(3).tolist(),
     )
@@ -129,7 +139,7 @@ def _sample(
 
 
 def _grouping(
-    labels: list[str], owner: np.ndarray, apart: np.ndarray, region: np.ndarray
+    labels: list[str], owner: np.ndarray, nearest: np.ndarray, region: np.ndarray
 ) -> maps.Grouping:
     names, of_episode = np.unique(labels, return_inverse=True)
     groups = []
@@ -138,10 +148,10 @@ def _grouping(
         groups.append(
             maps.Group(
                 name=name,
-                episodes=len(np.unique(owner[members])),
+                episodes=int(np.sum(of_episode == number)),
                 frames=int(members.sum()),
                 coverage=measures.coverage(region, members),
-                overlap=measures.overlap(apart, owner, members),
+                overlap=measures.overlap(nearest, owner, of_episode == number),
             )
         )
     return maps.Grouping(groups=groups, of_episode=of_episode.tolist())
@@ -153,6 +163,6 @@ def _layout(apart: np.ndarray, seed: int) -> np.ndarray:
         import umap
 
     neighbours = min(15, len(apart) - 1)
-    layout = umap.UMAP(neighbours, metric="precomputed", random_state=seed, n_jobs=1)
+    layout = umap.UMAP(neighbours, metric="precomputed", min_dist=0.3, random_state=seed, n_jobs=1)
     with warnings.catch_warnings(action="ignore"):  # about features of it that we do not use
         return np.asarray(layout.fit_transform(apart), np.float64)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from egoverse.data import threads
 from egoverse.db import Selection
 from egoverse.embodiments import SIDES, Embodiment
 from egoverse.episode import Episode
@@ -19,7 +20,7 @@ from egoverse.study.likeness.verdicts import Verdict
 _LEAST_EXAMINED, _EXAMINED_PER_TAKEN = 2000, 8
 _MAX_LOST, _MAX_FAULTY = 0.4, 0.2
 _LEAST_MOTION, _OF_THE_BEST = 0.5, 0.8
-_PEERS = 200
+_PEERS, _REMOTE_AT_ONCE = 200, 32
 _SCENE_FRAMES = 3
 
 
@@ -46,12 +47,13 @@ class Judge:
         pool = self._pool.take(free)
         needed = len(pool) * min(hours / max(pool.hours, 1e-9), 1)
         limit = limit or max(_LEAST_EXAMINED, round(_EXAMINED_PER_TAKEN * needed))
+        depth = _REMOTE_AT_ONCE * pool.remote
         with progress(None, "Reading poses", total=min(limit, len(pool))) as bar:
 
             def scores(positions: np.ndarray) -> list[float]:
                 found = []
-                for index in free[positions]:
-                    found.append(self._score(index))
+                for score in threads.ahead(self._score, free[positions], depth):
+                    found.append(score)
                     bar.update()
                 return found
 
@@ -99,16 +101,14 @@ class Judge:
         left, kept = ([i for i in some if labels[i] in tasks] for some in (off, fit))
         suspects = {"that move most like the robot": fit}
         if len(left) > 3 * len(kept):
-            suspects["that are labelled as the robot's task, but were left out as unlike it,"] = (
-                left
-            )
+            suspects["that are labelled as the robot's task, but were left out as unlike it"] = left
         warnings = []
         for which, indices in suspects.items():
             people = (Movement.of(self._pool, i) for i in indices[:: len(indices) // _PEERS + 1])
             moving = [movement for movement in people if len(movement.directions)]
             if moving and (differences := self._repertoire.differences(moving)):
                 warnings.append(
-                    f"strategy mismatch: in the {len(indices):,} human episodes {which} "
+                    f"strategy mismatch: in the {len(indices):,} human episodes {which}, "
                     f"{'; '.join(differences)}. Co-training on another strategy can lower a "
                     "robot's score; record people who work as the robot does"
                 )

@@ -36,19 +36,26 @@ def coverage(region: np.ndarray, members: np.ndarray) -> float:
     return len(np.unique(region[members])) / len(np.unique(region))
 
 
-def overlap(apart: np.ndarray, episodes: np.ndarray, members: np.ndarray) -> float | None:
-    """The share of a group's frames that another group comes as near to as its own episodes do.
+def to_episodes(apart: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """(N, episodes): from each frame to the nearest frame of each episode but its own.
 
-    That is, as near as the fifth nearest of them. Whole episodes count, since frames of one are
-    always alike. `episodes` numbers each frame's. None without another episode or another group.
+    `owner` numbers each frame's episode: 0, 1 and so on, in order.
     """
-    own = np.flatnonzero(members)
-    own = own[np.argsort(episodes[own], kind="stable")]
-    _, starts, which = np.unique(episodes[own], return_index=True, return_inverse=True)
-    if members.all() or len(starts) < 2:
+    nearest = np.minimum.reduceat(apart, np.flatnonzero(np.diff(owner, prepend=-1)), axis=1)
+    nearest[np.arange(len(owner)), owner] = np.inf
+    return nearest
+
+
+def overlap(nearest: np.ndarray, owner: np.ndarray, group: np.ndarray) -> float | None:
+    """How far a group, given as a mask of episodes, mixes with the rest: from 0 to 1.
+
+    It is the share of outsiders among the episodes nearest to its frames, over the share that
+    chance would give. Whole episodes count, since frames of one are always alike. None without a
+    second episode or a second group.
+    """
+    if group.all() or group.sum() < 2:
         return None
-    rows = apart[own]
-    to_episodes = np.minimum.reduceat(rows[:, own], starts, axis=1)
-    to_episodes[np.arange(len(own)), which] = np.inf
-    radius = np.sort(to_episodes, axis=1)[:, min(NEIGHBOURS, len(starts) - 1) - 1]
-    return float(np.mean(rows.min(axis=1, where=~members, initial=np.inf) <= radius))
+    count, inside = min(NEIGHBOURS, group.sum() - 1, (~group).sum()), group[owner]
+    neighbours = np.argpartition(nearest[inside], count - 1, axis=1)[:, :count]
+    chance = np.sum(~inside) / (len(owner) - np.bincount(owner)[owner[inside]])
+    return min(float(np.mean(~group[neighbours]) / chance.mean()), 1.0)

@@ -95,7 +95,7 @@ function explore(map) {
   }
   choose(Object.keys(map.groupings)[0]);
   const meaning = el("p.muted.count", "Coverage: the share of the map's regions in which the group has a frame. ",
-    "Overlap: the share of its frames that lie among another group's. Both come from the features, not from the picture.");
+    "Overlap: how far it mixes with the other groups, from 0% (apart) to 100% (alike). Both come from the features, not from the picture.");
   return el(".embedding", node, el(".stack", panel("Frame", preview), el("section.panel", tabs, figures, meaning)));
 }
 
