@@ -31,7 +31,8 @@ def run(minutes: float, seed: int, model: str | Path | None) -> list[Figure]:
     """A fifth of a pool of `minutes`, like robot A's episodes of a third as long."""
     with tempfile.TemporaryDirectory() as home, closing(EgoDB(home)) as db:
         first = sim.collect("a", sim.Trial(_TASK, "train", seed), minutes / 3, db, fps=10)
-        robot, kinds, seed = select(db), {}, first.next_seed
+        robot, seed = select(db), first.next_seed
+        kinds: dict[str, str] = {}
         for kind, (task, domain, tracker, tenths) in _POOL.items():
             trial, length = sim.Trial(task, "train", seed, domain), minutes * tenths / 10
             made = sim.collect(HUMAN, trial, length, db, fps=10, tracker=tracker)

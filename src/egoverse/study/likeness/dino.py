@@ -19,7 +19,7 @@ DINOV3 = tuple(f"facebook/dinov3-vit{size}16-pretrain-lvd1689m" for size in "lbs
 """Gated on the hub, so they are used only if they are on this machine. The first is the paper's."""
 
 _WEIGHTS = "model.safetensors"
-_MEAN, _STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _STD = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)], np.float32)
 _BATCH = 16
 
 

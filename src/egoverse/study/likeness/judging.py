@@ -69,7 +69,7 @@ class Judge:
         verdict.motion = self._repertoire.likeness(movement)
         verdict.rule("spare", "")
         # A hand that is never seen is a matter of strategy, not of tracking.
-        hands = np.flatnonzero(working & (movement.lost < 1))
+        hands = np.flatnonzero(working & (movement.lost < 1)).tolist()
         flaws = movement.lost[hands] + movement.faulty[hands, 0]
         verdict.tracking = max(1 - float(flaws.max(initial=0)), 0)
         if reasons := [reason for hand in hands for reason in _flaws(movement, hand)]:
