@@ -1,5 +1,7 @@
 """A policy small enough to train in a test."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from safetensors.torch import load_file
@@ -7,6 +9,8 @@ from safetensors.torch import load_file
 from egoverse.policy import synthetic
 from egoverse.policy.config import TrainConfig, merge
 from egoverse.policy.learner import Learner
+from egoverse.policy.model import Model
+from egoverse.policy.ranks import Ranks
 from tests.factories import make_episode
 
 CAMERAS = ("front_1", "left_wrist", "right_wrist")
@@ -35,6 +39,20 @@ def config(**changes):
 def batch(spec, count=3):
     noise = torch.randn(count, 1, spec.steps, spec.layout.width)
     return synthetic.batch(spec, count) | {"noise": noise, "clock": torch.rand(count, 1)}
+
+
+def learner(**changes):
+    """With every kind of layer and input."""
+    random = {
+        "dropout": 0.1,
+        "trunk": {"blocks": 2, "drop_path": 0.1},
+        "vision": {"max_pool": True},
+    }
+    own = config(model=random, **changes)
+    specs = [replace(synthetic.spec(name, own.model), text_width=4) for name in ("human", "eva")]
+    specs[1] = replace(specs[1], cameras=specs[1].cameras[:2])
+    batches = {spec.name: synthetic.batch(spec, 2) for spec in specs}
+    return Learner(own, Model(own.model, specs), Ranks()), batches
 
 
 def weights(checkpoint, file="weights.safetensors"):

@@ -59,6 +59,7 @@ class EgoVerseDataset(Dataset):
         mask_cameras: Let any episode lack any of `cameras`: its picture is black, and
             `image_mask` says so. Without it, this holds only if a probed episode lacks one.
         language: Add `task_description`, and `annotation`: the shortest span over the frame.
+        contacts: Add `contacts`: where in the front picture each hand next grasps and lets go.
         cache: Keep a training-size copy of the pictures on local disk.
         as_stored: Skip the conversion to our conventions.
         fingertips: Use the wrist and five fingertips; by default, for robots that store them.
@@ -92,6 +93,7 @@ class EgoVerseDataset(Dataset):
         turn_left_palm: bool = False,
         mask_cameras: bool = False,
         language: bool = False,
+        contacts: bool = False,
     ) -> None:
         check_count("steps", steps, 1, MAX_STEPS)
         check_choice("frame", frame, get_args(Frame))
@@ -125,6 +127,7 @@ class EgoVerseDataset(Dataset):
             cache=cache,
             mask_images=mask_cameras or any(set(self.cameras) - set(p.cameras) for p in probes),
             language=language,
+            contacts=contacts,
             as_stored=as_stored,
             turn_left_palm=turn_left_palm,
         )

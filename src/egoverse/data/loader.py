@@ -1,5 +1,8 @@
 """Shuffled passes over a dataset, in this process or in workers."""
 
+import multiprocessing
+import os
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -83,6 +86,13 @@ def _raise_faults(item: Any) -> Any:
     return item
 
 
+def _end_with_parent() -> None:
+    """PyTorch's own watch is slow, and misses a killed parent behind a fork server."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(0)
+
+
 @dataclass
 class _Shares(IterableDataset):
     share: Share
@@ -90,6 +100,7 @@ class _Shares(IterableDataset):
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
         assert worker is not None
+        threading.Thread(target=_end_with_parent, daemon=True).start()
         try:
             yield from self.share(worker.id, worker.num_workers)
         except (EgoVerseError, OSError) as error:

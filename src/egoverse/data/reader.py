@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
+from egoverse.data import contacts as contact_points
 from egoverse.data import texts, threads
 from egoverse.data.frame_cache import ENTRY, FrameCache
 from egoverse.data.motion import Motion
@@ -60,6 +61,7 @@ class SampleReader:
         cache: bool,
         mask_images: bool,
         language: bool = False,
+        contacts: bool = False,
         **conventions: bool,
     ) -> None:
         """With `mask_images`, an episode may lack a camera. `conventions` are `Episode`'s."""
@@ -77,6 +79,7 @@ class SampleReader:
                 ("motion", "<f4", (motion.width,)),
                 ("pictures", ENTRY if self._cache else LOCATION, (len(cameras),)),
                 ("texts", texts.PLACE, (len(texts.KEYS) * language,)),
+                ("contacts", "<f4", contact_points.SHAPE if contacts else (0,)),
                 ("usable", "<u4"),
             ]
         )
@@ -137,6 +140,8 @@ class SampleReader:
             episodes = [window.episode for window in windows]
             for key, column in zip(texts.KEYS, rows["texts"].T, strict=True):
                 batch[key] = self._texts.read(episodes, column)
+        if rows["contacts"].size:
+            batch[contact_points.KEY] = torch.from_numpy(rows["contacts"].copy())
         batch["episode"] = [str(self.ids[window.episode]) for window in windows]
         batch["frame"] = torch.tensor([window.frame for window in windows])
         return batch
@@ -189,6 +194,8 @@ class SampleReader:
                 places[:] = episode.picture_locations(camera)
         if self._texts:
             self._texts.lay(number, episode, self._task(number, episode), rows["texts"])
+        if rows["contacts"].size:
+            rows["contacts"] = contact_points.next_contacts(episode)
         needed = self.motion.rows_needed(episode)
         self._scratch.write(self._rows_at + start * self._row.itemsize, rows.tobytes())
         self._scratch.write(4 * number, needed.to_bytes(4, "little"))

@@ -37,6 +37,7 @@ class BatchNorm(nn.BatchNorm2d):
         count = self.ranks * maps.numel() // self.num_features
         assert self.running_mean is not None and self.running_var is not None and self.momentum
         with torch.no_grad():
+            self.get_buffer("num_batches_tracked").add_(1)
             self.running_mean.lerp_(mean, self.momentum)
             self.running_var.lerp_(variance * (count / (count - 1)), self.momentum)
         scale = self.weight * (variance + self.eps).rsqrt()

@@ -118,7 +118,7 @@ class Learner:
             return objective
         return DistributedDataParallel(
             objective,
-            broadcast_buffers=False,
+            forward_sync_buffers=False,
             # Otherwise buckets change after a process's first step, and the order of sums too.
             find_unused_parameters=not on_gpu and self.ranks.size > 2,
         )

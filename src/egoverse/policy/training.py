@@ -253,7 +253,7 @@ def _exclusive(run: Path) -> Iterator[None]:
     run.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(run / ".lock")
     try:
-        held = lock.acquire(blocking=False)
+        held = lock.acquire(timeout=3)  # a killed run's workers may take a moment to end
     except filelock.Timeout:
         raise UsageError(f"another process is training in {run}") from None
     with held:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from egoverse.errors import UsageError
 from egoverse.policy.batch_norm import BatchNorm
 from egoverse.policy.config import VisionConfig
+from egoverse.policy.winograd import Conv3x3
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -16,9 +17,9 @@ class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.conv1 = Conv3x3(inputs, outputs, stride)
         self.bn1 = BatchNorm(outputs)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.conv2 = Conv3x3(outputs, outputs)
         self.bn2 = BatchNorm(outputs)
         self.downsample = nn.Sequential()
         if stride > 1:

@@ -11,7 +11,7 @@ from egoverse.extras import needs_extra
 @click.option("--repeats", type=click.IntRange(min=1), default=10, show_default=True)
 @json_option
 def command(run: Path | None, repeats: int, as_json: bool) -> None:
-    """Time one prediction on one CPU core.
+    """Time one prediction on one CPU core, and on a GPU where there is one.
 
     With no RUN, for the paper preset with three cameras and random weights.
     """

@@ -1,25 +1,13 @@
-"""A 3 x 3 convolution as 36 products over 4 x 4 tiles, with a quarter of the multiplications.
-
-This is Winograd's F(4 x 4, 3 x 3), at the points 0, 1, -1, 2, -2 and infinity.
-"""
+"""The convolution of `policy/winograd.py`, in integers."""
 
 import numpy as np
 
 from egoverse.policy.fast.kernels import PLAIN, round_rows
 from egoverse.policy.fast.product import ROWS, allocating_kernel, kernel, multiply
+from egoverse.policy.winograd import INPUT, OUTPUT
 
-_POINTS = np.array([0, 1, -1, 2, -2])
-_POWERS = _POINTS[:, None] ** np.arange(4)
-_OTHERS = [np.poly(np.delete(_POINTS, i)) for i in range(5)]
-_DIVISORS = np.array([np.polyval(p, x) for p, x in zip(_OTHERS, _POINTS, strict=True)])
-_INPUT = np.array([[*p[::-1], 0] for p in _OTHERS] + [np.poly(_POINTS)[::-1]], np.float32)
-_OUTPUT = np.ascontiguousarray(np.vstack([_POWERS, [0, 0, 0, 1]]).T, np.float32)
-_FILTER = np.vstack([_POWERS[:, :3] / _DIVISORS[:, None], [0, 0, 1]])
-
-FILTER = np.kron(_FILTER, _FILTER).astype(np.float32)
-"""From a filter's nine values to its 36 planes."""
 BIAS_PLANE = 7
-"""That of the point 1 on both axes, which adds once to every output."""
+"""The plane of the point 1 on both axes, which adds once to every output."""
 
 
 @kernel
@@ -38,12 +26,10 @@ def _to_tiles(padded: np.ndarray, across: int, line: np.ndarray, out: np.ndarray
     channels = out.shape[2]
     for y in range(out.shape[1] // across):
         for i in range(6):
-            _mix(_INPUT[i], padded, 4 * y * len(line), len(line), line)
+            _mix(INPUT[i], padded, 4 * y * len(line), len(line), line)
             for j in range(6):
                 for x in range(across):
-                    _mix(
-                        _INPUT[j], line, 4 * x * channels, channels, out[6 * i + j, y * across + x]
-                    )
+                    _mix(INPUT[j], line, 4 * x * channels, channels, out[6 * i + j, y * across + x])
 
 
 @kernel
@@ -53,10 +39,10 @@ def _from_tiles(tiles: np.ndarray, half: np.ndarray, out: np.ndarray) -> None:
     for y in range(len(out)):
         for j in range(6):
             _mix(
-                _OUTPUT[y % 4], tiles, j * plane + y // 4 * span, 6 * plane, half[j * span :][:span]
+                OUTPUT[y % 4], tiles, j * plane + y // 4 * span, 6 * plane, half[j * span :][:span]
             )
         for x in range(out.shape[1]):
-            _mix(_OUTPUT[x % 4], half, x // 4 * channels, span, out[y, x])
+            _mix(OUTPUT[x % 4], half, x // 4 * channels, span, out[y, x])
 
 
 @allocating_kernel

@@ -1,0 +1,79 @@
+import re
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from egoverse.errors import UsageError
+from egoverse.policy import Policy, train
+from egoverse.policy.checkpoint import Checkpoint
+from egoverse.policy.ranks import Ranks
+from egoverse.policy.start import Start
+from tests.policy import tiny
+
+
+@pytest.fixture(scope="module")
+def people(data, tmp_path_factory):
+    return train(tiny.config(data=data, embodiments={"human": {}}), tmp_path_factory.mktemp("run"))
+
+
+@pytest.mark.parametrize("heads", ["shared", "separate"])
+def test_fine_tuning_starts_as_the_pretrained_policy(data, people, tmp_path, heads):
+    """With a robot beside it, other columns in its head, another name and other statistics."""
+    own = {"eva": {}, "human_bimanual": {"filters": {"scene": "b"}}}
+    config = tiny.config(data=data, embodiments=own, init=str(people), model={"heads": heads})
+    start = Start.new(config, tmp_path, Ranks())
+    start.model.adapters["human_bimanual"].trained.fill_(True)
+    images, state = tiny.observation()
+    before, after = (
+        policy.predict("human", images, state[:, :18] / 10, seed=0)
+        for policy in (Policy.load(people), Policy(start.model, start.checkpoint.specs, "cpu"))
+    )
+    np.testing.assert_allclose(after, before, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("parts", "kept"),
+    [
+        ("vision,trunk", r"front_1\.resnet|encoder\.(blocks|context)"),
+        ("batch_norm", r"front_1\.resnet.*\.bn"),
+        ("stems,heads", r"front_1\.(stem|project)|decoder0\.(blocks|table|embed\.bias)"),
+    ],
+)
+def test_frozen_parts_stay_through_a_resume_and_new_ones_learn(
+    data, people, tmp_path, cli, parts, kept
+):
+    source = shutil.copytree(people, tmp_path / "source")
+    command = ["train", "--out", tmp_path / "run", "--init", source, "--freeze", parts]
+    command += ["--data", data, "--set", "embodiments.eva={mode: total, batch_size: 2}"]
+    cli(*command, "--steps", 1)
+    shutil.rmtree(source)
+    cli(*command, "--steps", 3)
+    first, last = map(tiny.weights, sorted((tmp_path / "run" / "checkpoints").iterdir()))
+    same = {name for name in last if torch.equal(first[name], last[name])}
+    assert {n for n in same if "trained" not in n} == {n for n in last if re.search(kept, n)}
+    pretrained = tiny.weights(people)
+    assert all(torch.equal(last[name], pretrained[name]) for name in last if re.search(kept, name))
+
+
+def test_episodes_of_pretraining_never_count_as_held_out(data, people, tmp_path):
+    robot = train(tiny.config(data=data, embodiments={"eva": {}}, init=str(people)), tmp_path / "a")
+    own = {"human": {"mode": "train", "holdout": {"scene": "b"}}}
+    again = Checkpoint.open(
+        train(tiny.config(data=data, embodiments=own, init=str(robot)), tmp_path)
+    )
+    assert again.selection("human", "valid") is None and "human2" in again.trained_on["human"]
+
+
+def test_what_cannot_be_carried_over_is_refused(data, people, tmp_path):
+    everything = {"freeze": "vision,stems,trunk,heads", "embodiments": {"human": {}}}
+    for changes, message in [
+        ({"init": str(people), "model": {"relative": False}}, "relative True, not False"),
+        ({"init": str(people), **everything}, "nothing to train"),
+        ({"init": str(tmp_path / "absent")}, "holds no checkpoint"),
+        ({"freeze": ["vision"]}, "nothing in 'vision' is pretrained"),
+        ({"freeze": "trunks"}, "'trunk'"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            train(tiny.config(data=data, **changes), tmp_path)
