@@ -21,6 +21,9 @@ from egoverse.policy.ranks import Ranks
 log = logging.getLogger(__name__)
 
 _INPUTS = ("state", "state_mask", "actions", "mask", "language", IMAGES)
+_KEEP_BUFFERS: dict[str, Any] = {
+    "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers": False
+}
 
 
 def learning_rate(config: OptimizerConfig, step: int, done: float) -> float:
@@ -118,9 +121,9 @@ class Learner:
             return objective
         return DistributedDataParallel(
             objective,
-            forward_sync_buffers=False,
             # Otherwise buckets change after a process's first step, and the order of sums too.
             find_unused_parameters=not on_gpu and self.ranks.size > 2,
+            **_KEEP_BUFFERS,
         )
 
     def step(self, batches: Mapping[str, Batch], step: int, rate: float) -> Tensor:
