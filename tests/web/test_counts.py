@@ -2,6 +2,7 @@
 
 import json
 import random
+import sqlite3
 from collections import Counter
 from contextlib import closing
 
@@ -83,6 +84,17 @@ def test_counts_follow_at_once_what_another_process_changes(db, connect, tmp_pat
         access.set_role(other, access.OWNER, "ada", "eth", "viewer")
         access.set_role(other, access.OWNER, "ada", "rl2", None)
         assert tasks() == {"stir": 1, "mix": 1}
+
+
+def test_counts_follow_a_restored_backup(embedded, home):
+    census, view = Census(embedded), View(embedded, access.OWNER)
+    fill(embedded, [{}])
+    with closing(sqlite3.connect(home / "catalog.sqlite")) as live:
+        live.backup(backup := sqlite3.connect(":memory:"))
+        fill(embedded, [{}, {}])
+        assert facets.states(census.seen_by(view)) == {"ready": 2}
+        backup.backup(live)
+    assert facets.states(census.seen_by(view)) == {"ready": 1}
 
 
 def test_verbs_and_distinct_values(embedded, connect):

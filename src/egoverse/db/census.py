@@ -1,6 +1,6 @@
-"""The columns that get counted, as arrays in memory. A database takes seconds to group a million
-rows, and these take milliseconds.
+"""The columns that get counted, as arrays in memory.
 
+A database takes seconds to group a million rows, and these take milliseconds.
 Each row notes the turn of the transaction that last wrote it. Before each use, the arrays take in
 the rows of later turns, so a count is never older than its request, whoever changed the catalog.
 """
@@ -90,6 +90,9 @@ class Census:
         return Seen(view, self.refresh(), self._verbs)
 
     def refresh(self) -> RowArrays:
+        with self._db.catalog.read() as connection:
+            if latest_turn(connection) == self._turn:
+                return self._rows
         with self._lock, self._db.catalog.read() as connection:
             turn = latest_turn(connection)
             if turn < self._turn:  # a backup was restored
@@ -104,7 +107,7 @@ class Census:
         self._codes: dict[str, Any] = {
             name: defaultdict(count().__next__) for name in _NAMED.split()
         }
-        self._rows, self._turn = RowArrays(self._db), -1
+        self._turn, self._rows = -1, RowArrays(self._db)
 
     def _read(self, connection: sa.Connection) -> dict[str, np.ndarray]:
         e = episodes.c
