@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 from egoverse.policy.augment import augment
 from egoverse.policy.batch_norm import BatchNorm
+from egoverse.policy.fast.tiled import Conv3x3
 from egoverse.policy.learner import Objective
-from egoverse.policy.winograd import Conv3x3
 from tests.policy import tiny
 
 
@@ -72,6 +72,10 @@ def test_the_objective_compiles_once_as_one_graph():
     for _ in range(2):
         losses = objective({name: own.inputs(name, batch) for name, batch in batches.items()})
     assert len(graphs) == 1 and losses.dtype == torch.float32 and losses.isfinite().all()
+    # A CUDA graph may change only what has a fixed address, and copies the rest at every step.
+    given = [node for node in graphs[0].graph.nodes if node.op == "placeholder"]
+    moving = [n.name for n in given if not n.meta["tensor_dict"].get("_dynamo_static_input_type")]
+    assert all(name.startswith("l_batches") for name in moving), moving
 
 
 def test_batch_norm_across_ranks_compiles_and_equals_pytorchs(monkeypatch):

@@ -8,9 +8,10 @@ from egoverse.control import run_loop
 from egoverse.errors import UsageError
 from egoverse.sim import Trial
 from egoverse.sim.expert import Expert
+from egoverse.sim.motion import Goal, attitude
 from egoverse.sim.robots import SimulatedRobot
 
-OBJECT, CUP = "object_in_container", "cup_on_saucer"
+OBJECT, CUP, PICK = "object_in_container", "cup_on_saucer", "pick_named"
 
 
 def names(robot):
@@ -29,14 +30,31 @@ def put(robot, role, position, wxyz=(1, 0, 0, 0)):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("task", "events"),
-    [(OBJECT, ["placed", "emptied"] * 2), (CUP, ["picked", "handed over", "placed"])],
+    [
+        (OBJECT, ["placed", "emptied"] * 2),
+        (CUP, ["picked", "handed over", "placed"]),
+        (PICK, ["picked"]),
+    ],
 )
 def test_the_expert_earns_each_point_in_turn(name, seed, task, events):
     robot = SimulatedRobot(name, Trial(task, "valid", seed, "diverse"))
     run_loop(robot, Expert(robot), 18, until=lambda: len(names(robot)) == len(events))
     assert names(robot) == events
     assert robot.task.success
-    assert robot.task.over == (task == CUP)
+    assert robot.task.over == (task != OBJECT)
+
+
+def test_lifting_the_other_object_ends_the_attempt_without_a_point():
+    robot = SimulatedRobot("a", Trial(PICK, "valid", 0))
+    named, other = (robot.world.position(role).copy() for role in ("named", "other"))
+    robot.task.goals = lambda: {
+        "right": Goal(np.r_[other[:2], 0.15], facing, 0)
+        if robot.world.holds("right", "other")
+        else robot.task._grasp("right", robot.world.centre("other"), facing, 0.085)
+    }
+    facing = attitude(robot.world.style.lean_deg, 0, 0, 25)
+    assert run_loop(robot, Expert(robot), 5, until=lambda: robot.task.over).seconds < 4
+    assert not robot.task.events and np.allclose(robot.world.position("named"), named, atol=0.01)
 
 
 def test_only_friction_holds_an_object():

@@ -19,12 +19,12 @@ from egoverse.episode import EpisodeWriter, Metadata, keys, pictures
 from egoverse.geometry import cameras
 from egoverse.policy.config import TrainConfig
 from egoverse.policy.costs import WARM_UP_STEPS
+from egoverse.policy.fast.tiled import Conv3x3
 from egoverse.policy.learner import Learner, Objective
 from egoverse.policy.model import Batch
 from egoverse.policy.ranks import Ranks
 from egoverse.policy.start import Start
 from egoverse.policy.vision import ResNet
-from egoverse.policy.winograd import Conv3x3
 from egoverse.progress import progress
 
 _FRAMES, _PICTURES, _SIZE = 200, 8, (640, 480)

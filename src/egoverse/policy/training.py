@@ -69,7 +69,12 @@ def estimate(config: TrainConfig, out: str | Path) -> float:
     run = Path(out).expanduser()
     with _ranks(run) as ranks:
         with ranks.together():
-            last, start = _last(run, config), Start.new(config, run, ranks, measure=False)
+            last = _last(run, config)
+            start = (
+                Start.resume(last, config, ranks)
+                if last
+                else Start.new(config, run, ranks, measure=False)
+            )
         sizes = start.corpus.mixture.batch_sizes
         batches = {
             spec.name: synthetic.batch(spec, sizes[spec.name] // ranks.size)
@@ -77,8 +82,7 @@ def estimate(config: TrainConfig, out: str | Path) -> float:
         }
         learner = start.learner(ranks)
         pace = seconds_a_step(learner, batches, 20 if learner.device.type == "cuda" else 3)
-        last = last or start.checkpoint
-        say_time(config, last.step, last.seconds, pace)
+        say_time(config, start.checkpoint.step, start.checkpoint.seconds, pace)
         return pace
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from egoverse.errors import UsageError
 from egoverse.policy.batch_norm import BatchNorm
 from egoverse.policy.config import VisionConfig
-from egoverse.policy.winograd import Conv3x3
+from egoverse.policy.fast.tiled import Conv3x3
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

@@ -1,1 +1,1 @@
-"""Faster prediction on one x86 core, by integer arithmetic that needs no calibration."""
+"""Faster on a CPU: prediction in integers that need no calibration, and convolution by tiles."""

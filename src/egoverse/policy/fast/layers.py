@@ -15,7 +15,6 @@ from egoverse.policy.fast.packing import Packed, pack_bytes, pack_words, settle
 from egoverse.policy.fast.product import COLUMNS, HAS_BYTES
 from egoverse.policy.layers import Attention
 from egoverse.policy.vision import Residual, ResNet
-from egoverse.policy.winograd import FILTER
 
 _STEPS: dict[type, int] = {nn.LayerNorm: kernels.NORM, nn.GELU: kernels.GELU, nn.SiLU: kernels.SILU}
 
@@ -60,7 +59,7 @@ class Conv(nn.Module):
         super().__init__()
         self.convolve: Callable[[np.ndarray], np.ndarray]
         if conv.kernel_size == (3, 3) and conv.stride == (1, 1):
-            spread = torch.from_numpy(FILTER) @ conv.weight.reshape(-1, 9).T
+            spread = torch.from_numpy(winograd.FILTER) @ conv.weight.reshape(-1, 9).T
             planes = [
                 pack_words(plane, conv.bias if number == winograd.BIAS_PLANE else None)
                 for number, plane in enumerate(spread.view(36, conv.out_channels, 1, -1))

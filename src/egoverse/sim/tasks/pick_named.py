@@ -12,6 +12,8 @@ from egoverse.sim.tasks.base import Reach, Task
 _SIDE = "right"
 _YAW_DEG = 25
 _LIFTED_M, _CARRIED_M = 0.08, 0.14
+_IN_VIEW, _APART_M = ((0.2, -0.3), (0.41, -0.1)), 0.11
+"""Both objects start in the part of the workspace that the wrist camera sees from home."""
 
 
 class PickNamed(Task):
@@ -29,8 +31,9 @@ class PickNamed(Task):
         rng: np.random.Generator, seed: int, reach: Reach, props: dict[str, Prop]
     ) -> dict[str, np.ndarray]:
         while True:
-            places = [reach.draw(rng, _SIDE) for _ in range(2)]
-            if length(places[0] - places[1]) > 0.16:
+            places = np.array([reach.draw(rng, _SIDE) for _ in range(2)])
+            seen = np.all((places > _IN_VIEW[0]) & (places < _IN_VIEW[1]))
+            if seen and length(places[0] - places[1]) > _APART_M:
                 break
         turns = poses.quat_from_euler(rng.uniform(-np.pi, np.pi, (2, 1)) * (1, 0, 0))
         first, second = np.c_[places, np.zeros(2), turns][:: -1 if seed % 2 else 1]
