@@ -5,7 +5,7 @@ import re
 import pytest
 import sqlalchemy as sa
 
-from egoverse.db import access, add, tables
+from egoverse.db import access, add, facets, tables
 from egoverse.db.withdrawing import withdraw
 from egoverse.episode import Span
 from egoverse.web.app import PAGES
@@ -13,17 +13,7 @@ from tests.db.helpers import make_bad_demo, tree
 from tests.web.helpers import add_episode, token_for
 
 HIDDEN = "hidden-1"
-FACETS = (
-    "task",
-    "lab",
-    "embodiment",
-    "scene",
-    "operator",
-    "review",
-    "license",
-    "quality",
-    "status",
-)
+FACETS = (*facets.COLUMNS, "quality")
 
 
 @pytest.fixture

@@ -82,6 +82,9 @@ class Seen:
 
 
 class Census:
+    _turn: int
+    _rows: RowArrays
+
     def __init__(self, db: EgoDB) -> None:
         self._db, self._lock, self._verbs = db, threading.Lock(), Verbs(db)
         self._forget()

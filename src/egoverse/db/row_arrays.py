@@ -64,7 +64,7 @@ class RowArrays:
         while isinstance(clause, elements.Grouping):
             clause = clause.element
         if isinstance(clause, elements.BooleanClauseList):
-            join = operator.and_ if clause.operator is operator.and_ else operator.or_
+            join: Any = operator.and_ if clause.operator is operator.and_ else operator.or_
             return reduce(join, (self.mask(inner, part) for inner in clause.clauses))
         if self._holds(clause):
             name = clause.left.name
@@ -91,7 +91,8 @@ class RowArrays:
 
     def _ask(self, clause: Any) -> np.ndarray:
         if self._holds(clause) and isinstance(clause.right, sa.ScalarSelect):
-            name, query = clause.left.name, clause.right.element
+            name = clause.left.name
+            query: Any = clause.right.element
             if name in self.names:
                 wanted = [value for (value,) in self.db.catalog.rows(query)]
                 inside = np.isin(self.names[name], wanted).take(self.columns[name])
@@ -139,10 +140,11 @@ def _test(values: np.ndarray, test: Any, other: Any) -> np.ndarray | None:
         other = sa.literal(isinstance(other, elements.True_))
     if not isinstance(other, sa.BindParameter) or test not in _COMPARISONS + _MEMBERSHIPS:
         return None
+    wanted: Any = other.value
     if test in _COMPARISONS:
-        return test(values, other.value)
+        return test(values, wanted)
     if values.dtype == object:
-        inside = np.fromiter(map(set(other.value).__contains__, values), bool)
+        inside = np.fromiter(map(set(wanted).__contains__, values), np.bool)
     else:
-        inside = np.isin(values, other.value)
+        inside = np.isin(values, wanted)
     return inside if test is operators.in_op else ~inside
