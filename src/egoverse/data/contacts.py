@@ -38,13 +38,14 @@ def next_contacts(episode: Episode) -> np.ndarray:
         if grip is None or not grip[2].any():
             continue
         points, opening, valid = grip
-        for kind, events in enumerate(_events(opening, valid, segment)):
+        for kind, (events, seen) in enumerate(_events(opening, valid, segment)):
             now = frames[frames <= events.max(initial=-1)]
-            then = events[np.searchsorted(events, now)]
+            coming = np.searchsorted(events, now)
+            then = events[coming]
             near = (times[then] - times[now] <= HORIZON_S) & (segment[then] == segment[now])
-            now, then = (part[near & camera.valid[now]] for part in (now, then))
-            seen = poses.apply(poses.inverse(camera.values[now]), points[then])
-            place = cameras.project(K, seen) / episode.image_size()
+            now, then = (part[near & seen[coming] & camera.valid[now]] for part in (now, then))
+            points_cam = poses.apply(poses.inverse(camera.values[now]), points[then])
+            place = cameras.project(K, points_cam) / episode.image_size()
             inside = ((place >= 0) & (place <= 1)).all(axis=1)
             found[now[inside], number, kind] = place[inside]
     return found
@@ -75,17 +76,18 @@ def _grip(episode: Episode, side: str) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return poses.apply(tool, offset), opening, known & commanded
 
 
-def _events(opening: np.ndarray, valid: np.ndarray, segment: np.ndarray) -> list[np.ndarray]:
-    """The frames at which the hand has shut, and those at which it has opened."""
+def _events(
+    opening: np.ndarray, valid: np.ndarray, segment: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The frames at which the hand has shut, then opened; each with whether that was seen."""
     low, high = np.quantile(opening[valid], (0.05, 0.95))
     share = (opening - low) / max(high - low, 1e-9)
     clear = valid & ((share < _SHUT) | (share > _OPEN)) & (high - low >= _LEAST_TRAVEL)
     at = np.flatnonzero(clear)
     shut = share[at] < _SHUT
-    # A change while the hand was lost, or across a break, happened at an unknown place.
-    lost = np.cumsum(~valid)[at]
-    changed = (shut[1:] != shut[:-1]) & (np.diff(segment[at]) == 0) & (np.diff(lost) == 0)
-    return [at[1:][changed & shut[1:]], at[1:][changed & ~shut[1:]]]
+    seen = (np.diff(segment[at]) == 0) & (np.diff(np.cumsum(~valid)[at]) == 0)
+    changes = (shut[1:] & ~shut[:-1], ~shut[1:] & shut[:-1])
+    return [(at[1:][change], seen[change]) for change in changes]
 
 
 @cache

@@ -17,6 +17,8 @@ from torch.utils.data import Dataset
 
 from egoverse import db
 from egoverse.data import stats, threads
+from egoverse.data.hand_views import CAMERAS as VIEWS
+from egoverse.data.hand_views import can_cut
 from egoverse.data.loader import Loader
 from egoverse.data.motion import Frame, Motion
 from egoverse.data.reader import Batch, SampleReader
@@ -60,6 +62,8 @@ class EgoVerseDataset(Dataset):
             `image_mask` says so. Without it, this holds only if a probed episode lacks one.
         language: Add `task_description`, and `annotation`: the shortest span over the frame.
         contacts: Add `contacts`: where in the front picture each hand next grasps and lets go.
+        hand_views: Give people `left_wrist` and `right_wrist` cameras, cut from the front picture
+            around each hand. It turns `cache` on.
         cache: Keep a training-size copy of the pictures on local disk.
         as_stored: Skip the conversion to our conventions.
         fingertips: Use the wrist and five fingertips; by default, for robots that store them.
@@ -94,13 +98,14 @@ class EgoVerseDataset(Dataset):
         mask_cameras: bool = False,
         language: bool = False,
         contacts: bool = False,
+        hand_views: bool = False,
     ) -> None:
         check_count("steps", steps, 1, MAX_STEPS)
         check_choice("frame", frame, get_args(Frame))
         if image_size is not None:
             check_count("image_size", image_size, 1, MAX_IMAGE_SIZE)
-        elif cache:
-            raise UsageError("cache=True keeps resized pictures, so it needs an image_size")
+        elif cache or hand_views:
+            raise UsageError("cache and hand_views keep resized pictures, and need an image_size")
         if window_s is not None and not 0 < window_s <= MAX_WINDOW_S:
             raise UsageError(f"window_s must be above 0 and up to {MAX_WINDOW_S}, not {window_s}")
 
@@ -115,7 +120,11 @@ class EgoVerseDataset(Dataset):
         )
 
         probes = _probe(pool)
-        self.cameras = _cameras(probes, cameras, mask_cameras)
+        self.hand_views = hand_views = hand_views and self.embodiment.is_human
+        offered = [
+            {*p.cameras, *(c for c in VIEWS if hand_views and can_cut(p, c))} for p in probes
+        ]
+        self.cameras = _cameras(offered, cameras, mask_cameras, probes[0].id)
         self.layout = ActionLayout(rotation, _hand(probes, grasp, fingertips))
         self.window_s = window_s or self.embodiment.window_s
         self.steps, self.image_size, self.frame = steps, image_size, frame
@@ -124,10 +133,11 @@ class EgoVerseDataset(Dataset):
             Motion(self.embodiment.is_human, self.layout, self.window_s, steps, frame),
             self.cameras,
             image_size,
-            cache=cache,
-            mask_images=mask_cameras or any(set(self.cameras) - set(p.cameras) for p in probes),
+            cache=cache or hand_views,
+            mask_images=mask_cameras or any(set(self.cameras) - own for own in offered),
             language=language,
             contacts=contacts,
+            hand_views=hand_views,
             as_stored=as_stored,
             turn_left_palm=turn_left_palm,
         )
@@ -273,8 +283,10 @@ def _probe(selection: db.Selection) -> list[Episode]:
     return list(threads.ahead(selection.open, numbers, _PROBES * selection.remote))
 
 
-def _cameras(probes: list[Episode], wanted: Sequence[str] | None, masked: bool) -> tuple[str, ...]:
-    found = sorted({camera for probe in probes for camera in probe.cameras})
+def _cameras(
+    offered: list[set[str]], wanted: Sequence[str] | None, masked: bool, example: str
+) -> tuple[str, ...]:
+    found = sorted(set().union(*offered))
     if wanted is None:
         return tuple(found)
     names = [wanted] if isinstance(wanted, str) else wanted
@@ -283,7 +295,7 @@ def _cameras(probes: list[Episode], wanted: Sequence[str] | None, masked: bool) 
         if not masked:
             check_choice("camera", camera, found)
         elif camera not in found:
-            log.warning("episodes such as %s have no %s camera: it is black", probes[0].id, camera)
+            log.warning("episodes such as %s have no %s camera: it is black", example, camera)
     return cameras
 
 

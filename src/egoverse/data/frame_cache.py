@@ -3,12 +3,15 @@
 import hashlib
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from egoverse.atomic import atomic
+from egoverse.data import hand_views
 from egoverse.db import cached_frames
 from egoverse.episode import Episode, LocalFiles, keys, pictures
 from egoverse.errors import UsageError
@@ -43,10 +46,15 @@ class FrameCache:
             )
 
     def locate(self, episode: Episode, camera: str) -> np.ndarray:
-        """An `ENTRY` for each frame. Makes the copy unless it is there."""
-        episode.picture_locations(camera)  # names a missing file
-        stamps = [episode.files.stamp(name) for name in ("zarr.json", f"{keys.IMAGES}{camera}/c/0")]
-        identity = repr((stamps, camera, self._size, _QUALITY, _SUBSAMPLING))
+        """An `ENTRY` for each frame. Makes the copy unless it is there.
+
+        A wrist camera that the episode lacks is cut from its front pictures.
+        """
+        stored = camera if camera in episode.cameras else keys.FRONT
+        episode.picture_locations(stored)  # names a missing file
+        stamps = [episode.files.stamp(name) for name in ("zarr.json", f"{keys.IMAGES}{stored}/c/0")]
+        view = camera if camera == stored else (camera, hand_views.VERSION)
+        identity = repr((stamps, view, self._size, _QUALITY, _SUBSAMPLING))
         digest = hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()
         name = int(cached_frames.prefix(episode.id) + digest, 16)
         lengths = self._lengths(name, len(episode))
@@ -80,13 +88,15 @@ class FrameCache:
             self._trim()
             self._until_trim = self._limit / 100
         lengths = np.empty(len(episode), "<u4")
+        small: Callable[[int], np.ndarray] = partial(episode.image, camera=camera, size=self._size)
+        if camera not in episode.cameras:
+            small = hand_views.cutter(episode, camera, self._size)
         with (
             atomic(self._folder / f"{name:016x}", durable=False) as draft,
             draft.open("wb") as file,
         ):
             for frame in range(len(episode)):
-                small = episode.image(frame, camera, self._size)
-                lengths[frame] = file.write(pictures.encode(small, _QUALITY, _SUBSAMPLING))
+                lengths[frame] = file.write(pictures.encode(small(frame), _QUALITY, _SUBSAMPLING))
             file.write(lengths.tobytes())
         self._until_trim -= int(lengths.sum())
         return lengths

@@ -16,6 +16,7 @@ import torch
 from egoverse.data import contacts as contact_points
 from egoverse.data import texts, threads
 from egoverse.data.frame_cache import ENTRY, FrameCache
+from egoverse.data.hand_views import can_cut
 from egoverse.data.motion import Motion
 from egoverse.data.scratch import Scratch
 from egoverse.db import Selection
@@ -62,6 +63,7 @@ class SampleReader:
         mask_images: bool,
         language: bool = False,
         contacts: bool = False,
+        hand_views: bool = False,
         **conventions: bool,
     ) -> None:
         """With `mask_images`, an episode may lack a camera. `conventions` are `Episode`'s."""
@@ -70,7 +72,7 @@ class SampleReader:
         self.ids = selection.column("episode_hash")
         self.bounds = np.concatenate([[0], np.cumsum(selection.column("num_frames"))])
         self._conventions, self._mask_images = conventions, mask_images
-        self._cache = None
+        self._hand_views, self._cache = hand_views, None
         if cache and cameras and image_size:
             self._cache = FrameCache(image_size, len(self) * len(cameras))
         self._texts = texts.Texts(self.bounds) if language else None
@@ -181,7 +183,9 @@ class SampleReader:
         if not usable.any():
             self._report_empty(episode)
         for camera, places in zip(self.cameras, rows["pictures"].T, strict=True):
-            if camera not in episode.cameras:
+            if camera not in episode.cameras and not (
+                self._hand_views and can_cut(episode, camera)
+            ):
                 if not self._mask_images:
                     raise UsageError(
                         f"episode {episode.id} has no camera {camera!r}. Name the cameras that "

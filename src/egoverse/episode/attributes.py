@@ -9,7 +9,7 @@ from egoverse.episode import keys
 from egoverse.episode.files import Files
 from egoverse.episode.metadata import Metadata
 from egoverse.episode.zarr_read import MAX_ROWS
-from egoverse.errors import DataError
+from egoverse.errors import DataError, UsageError
 
 MAX_FPS = 1000
 
@@ -28,6 +28,8 @@ def read_attributes(files: Files) -> dict[str, Any]:
         raise DataError(f"not an episode: there is no zarr.json in {files.location}") from None
     except KeyError as error:
         raise DataError(f"not an episode: its zarr.json lacks {error}") from None
+    except UsageError:
+        raise  # the store's, such as missing keys
     except (ValueError, TypeError, RecursionError) as error:
         raise DataError(f"its zarr.json is damaged: {error}") from None
     if not isinstance(frames, int | float) or not 0 < frames <= MAX_ROWS or frames % 1:

@@ -18,7 +18,7 @@ import numpy as np
 import zstandard
 
 from egoverse.episode.files import Files
-from egoverse.errors import DataError
+from egoverse.errors import DataError, UsageError
 
 MAX_ARRAY_BYTES = 2 << 30
 MAX_ITEM_BYTES = 256 << 20
@@ -59,6 +59,8 @@ class ZarrArray:
             self._layout = _parse(files.read(f"{key}/zarr.json"))
         except FileNotFoundError:
             raise DataError("it is listed in the features, but its zarr.json is missing") from None
+        except UsageError:
+            raise  # the store's, such as missing keys
         except (
             ValueError,
             KeyError,

@@ -18,6 +18,16 @@ def augment(pictures: Tensor, config: AugmentConfig, draws: Tensor) -> Tensor:
     return jittered.view(pixels.shape).permute(0, 3, 1, 2)
 
 
+def follow_crop(contacts: Tensor, size: int, config: AugmentConfig, draws: Tensor) -> Tensor:
+    """Where a batch's `contacts` are in its square front pictures, once those are augmented."""
+    return contacts - _shift(size, config.crop, draws[:, :2]).flip(1)[:, None, None] / size
+
+
+def _shift(size: int, reach: float, draws: Tensor) -> Tensor:
+    most = round(reach * size)
+    return (draws * (2 * most + 1)).long() - most
+
+
 def _crop(pixels: Tensor, reach: float, draws: Tensor) -> Tensor:
     """A full-size crop of the picture with its edges extended, so that inference needs none."""
     count, height, width, _ = pixels.shape
@@ -25,9 +35,8 @@ def _crop(pixels: Tensor, reach: float, draws: Tensor) -> Tensor:
         return pixels
 
     def moved(size: int, draw: Tensor) -> Tensor:
-        most = round(reach * size)
-        shift = (draw * (2 * most + 1)).long() - most
-        return (torch.arange(size, device=pixels.device) + shift).clamp(0, size - 1)
+        lines = torch.arange(size, device=pixels.device)
+        return (lines + _shift(size, reach, draw)).clamp(0, size - 1)
 
     rows = moved(height, draws[:, :1]) + height * torch.arange(count, device=pixels.device)[:, None]
     lines = pixels.reshape(-1, width * 3).index_select(0, rows.flatten()).view(count, height, -1)

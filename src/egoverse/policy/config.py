@@ -123,6 +123,17 @@ class AugmentConfig(Config):
     """In turns."""
 
 
+class SharingConfig(Config):
+    """Ways for a robot to learn more from people than their actions. The paper has none of them."""
+
+    contacts: float = Field(default=0, ge=0, le=100)
+    """The weight of a loss that turns the front camera's stem to the next grasp and release."""
+    hand_views: bool = False
+    """Whether people train the robots' wrist cameras, by views cut from around their hands."""
+    surfaces: float = Field(default=0, ge=0, le=1)
+    """The share of a robot's samples whose table is replaced by one of the people's."""
+
+
 class OptimizerConfig(Config):
     """AdamW, with a linear warm-up and a decay over the run's budget."""
 
@@ -182,6 +193,7 @@ class TrainConfig(Config):
     """Empty: every embodiment in the data."""
     model: ModelConfig = ModelConfig()
     augment: AugmentConfig = AugmentConfig()
+    sharing: SharingConfig = SharingConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     init: str | None = None
     """A run or a checkpoint to take the first weights from."""
@@ -235,6 +247,8 @@ class TrainConfig(Config):
     def _consistent(self) -> Self:
         if self.steps is None and self.minutes is None:
             raise ValueError("give steps or minutes, or the run would never end")
+        if self.sharing.contacts and self.model.stem.heads * self.model.stem.image_queries < 4:
+            raise ValueError("sharing.contacts needs four of the stem's heads and image_queries")
         families = [Embodiment.parse(name).family for name in self.embodiments]
         if len(set(families)) < len(families):
             raise ValueError(f"embodiments {list(self.embodiments)} name one family twice")

@@ -10,7 +10,9 @@ import numpy as np
 
 from egoverse import db
 from egoverse.data import EgoVerseDataset, EmptySplitError, Group, Mixture, families, recordings
+from egoverse.data.hand_views import CAMERAS as VIEWS
 from egoverse.embodiments import Embodiment
+from egoverse.episode.keys import FRONT
 from egoverse.errors import UsageError
 from egoverse.policy.checkpoint import Checkpoint, Pins, Side
 from egoverse.policy.config import DataConfig, TrainConfig
@@ -32,8 +34,8 @@ class Corpus:
             wanted = dict.fromkeys(families(everything), config.dataset)
         datasets, groups = {}, {}
         pins: dict[tuple[str, Side], db.Selection] = {}
-        for name, options in wanted.items():
-            dataset, valid = _split(config, name, options)
+        for name, (dataset, valid) in _split_all(config, wanted).items():
+            options = wanted[name]
             name = dataset.embodiment.name
             datasets[name], pins[name, "train"] = dataset, dataset.selection
             if valid is not None:
@@ -54,8 +56,8 @@ class Corpus:
             for side in ("train", "valid"):
                 if (selection := checkpoint.selection(spec.name, side)) is not None:
                     pins[spec.name, side] = selection
-            cache = config.options(spec.name).cache
-            datasets[spec.name] = spec.dataset(pins[spec.name, "train"], cache)
+            extras = config.options(spec.name).cache, bool(config.sharing.contacts)
+            datasets[spec.name] = spec.dataset(pins[spec.name, "train"], *extras)
         return cls(_mix(config, datasets, checkpoint.groups), pins)
 
     def trained_on(self, earlier: Mapping[str, Iterable[str]]) -> dict[str, list[str]]:
@@ -82,6 +84,21 @@ class Corpus:
         return replace(self, pins=pins)
 
 
+def _split_all(
+    config: TrainConfig, wanted: Mapping[str, DataConfig]
+) -> dict[str, tuple[EgoVerseDataset, db.Selection | None]]:
+    """Robots come first, since people need views for those wrist cameras alone that robots have."""
+    people = [name for name in wanted if Embodiment.parse(name).is_human]
+    made = {name: _split(config, name, own) for name, own in wanted.items() if name not in people}
+    wrists = {camera for dataset, _ in made.values() for camera in dataset.cameras} & VIEWS.keys()
+    for name in people:
+        options = wanted[name]
+        if config.sharing.hand_views and made and options.cameras is None:
+            options = options.model_copy(update={"cameras": [FRONT, *sorted(wrists)]})
+        made[name] = _split(config, name, options)
+    return {name: made[name] for name in wanted}
+
+
 def _split(
     config: TrainConfig, name: str, options: DataConfig
 ) -> tuple[EgoVerseDataset, db.Selection | None]:
@@ -92,6 +109,8 @@ def _split(
         steps=config.model.chunk_steps,
         image_size=config.model.image_size,
         language=bool(config.model.language.encoder),
+        contacts=bool(config.sharing.contacts),
+        hand_views=config.sharing.hand_views,
         **options.model_dump(
             exclude={"batch_size", "weight", "groups", "source", "filters", "mode"}
         ),

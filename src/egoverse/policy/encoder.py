@@ -61,13 +61,17 @@ class Stem(nn.Module):
 
     def forward(self, features: Tensor, places: Tensor | None = None) -> Tensor:
         """(B, N, inputs), found at `places` (N, 2), to (B, queries, width)."""
+        return self.look(features, places)[0]
+
+    def look(self, features: Tensor, places: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The tokens, and the attention behind them: (B, heads, queries, N)."""
         query = split_heads(self.to_query(self.queries), self.heads)
         attend = self._attend_folded if self.training and features.shape[1] > 1 else self._attend
         weights, mixed = attend(query * query.shape[-1] ** -0.5, features)
         tokens = self.out(mixed.transpose(1, 2).flatten(2))
         if self.from_keypoints is not None and places is not None:
             tokens = tokens + self.from_keypoints((weights @ places).transpose(1, 2).flatten(2))
-        return tokens
+        return tokens, weights
 
     def _attend(self, query: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         halves = self.to_key_value(self.mlp(features)).chunk(2, -1)
@@ -110,10 +114,10 @@ class CameraStem(nn.Module):
         # An even spread over the picture has a deviation of about 2, which outweighs appearance.
         self.register_buffer("places", places * (8 / side), persistent=False)
 
-    def forward(self, pictures: Tensor, hint: Tensor | None = None) -> Tensor:
+    def forward(self, pictures: Tensor, hint: Tensor | None = None) -> tuple[Tensor, Tensor]:
         cells = self.resnet(pictures).permute(0, 2, 3, 1).flatten(1, 2)
         features = self.project(cells) + self.table
-        return self.stem(features if hint is None else features + hint, self.places)
+        return self.stem.look(features if hint is None else features + hint, self.places)
 
 
 class TrunkBlock(nn.Module):
@@ -153,10 +157,11 @@ class Encoder(nn.Module):
     def __init__(self, config: ModelConfig, specs: Sequence[Spec]) -> None:
         super().__init__()
         trunk, stem = config.trunk, config.stem
+        shared = {FRONT, *(camera for spec in specs if spec.hand_views for camera in spec.cameras)}
         # The front camera comes first, so that its tokens have the same places for everyone.
         self.routes = {
             spec.name: {
-                camera: _key("shared" if camera == FRONT else spec.name, camera)
+                camera: _key("shared" if camera in shared else spec.name, camera)
                 for camera in sorted(spec.cameras, key=lambda camera: (camera != FRONT, camera))
             }
             for spec in specs
@@ -177,15 +182,24 @@ class Encoder(nn.Module):
         text_width = specs[0].text_width
         self.language = LanguageStem(text_width, trunk.width) if text_width else None
 
+    def shared_stem(self, camera: str) -> nn.Module | None:
+        return dict(self.cameras).get(_key("shared", camera))
+
     def state_stem(self, embodiment: str) -> nn.Module:
         return self.states[_key(embodiment, "state")]
 
     def forward(self, observations: Mapping[str, Observation]) -> dict[str, Tensor]:
         """(B, context_tokens, width) by embodiment, in one pass through what they share."""
+        return self.encode(observations)[0]
+
+    def encode(
+        self, observations: Mapping[str, Observation]
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The context, and the attention over the front picture, for those that have one."""
         hints = {}
         if self.language is not None:
             hints = {name: self.language(own.language) for name, own in observations.items()}
-        seen = self._look(observations, hints)
+        seen, attention = self._look(observations, hints)
         sequences = []
         for name, observation in observations.items():
             state = self.state_stem(name)(observation.state[:, None])
@@ -198,12 +212,13 @@ class Encoder(nn.Module):
         for block in self.blocks:
             tokens = block(tokens, shapes)
         groups = zip(observations, _unpack(tokens, shapes), strict=True)
-        return {name: group[:, : self.context.shape[1]] for name, group in groups}
+        return {name: group[:, : self.context.shape[1]] for name, group in groups}, attention
 
     def _look(
         self, observations: Mapping[str, Observation], hints: Mapping[str, Tensor]
-    ) -> dict[tuple[str, str], Tensor]:
+    ) -> tuple[dict[tuple[str, str], Tensor], dict[str, Tensor]]:
         seen: dict[tuple[str, str], Tensor] = {}
+        attention: dict[str, Tensor] = {}
         for key, stem in self.cameras.items():
             inputs = {
                 (name, camera): observation.pictures[camera]
@@ -213,9 +228,13 @@ class Encoder(nn.Module):
             }
             if inputs:
                 hint = join([hints[name] for name, _ in inputs]) if hints else None
-                tokens = stem(_join_pictures(list(inputs.values())), hint)
-                seen.update(zip(inputs, tokens.split([*map(len, inputs.values())]), strict=True))
-        return seen
+                tokens, weights = stem(_join_pictures(list(inputs.values())), hint)
+                sizes = [len(pictures) for pictures in inputs.values()]
+                seen.update(zip(inputs, tokens.split(sizes), strict=True))
+                if key == _key("shared", FRONT):
+                    names = [name for name, _ in inputs]
+                    attention.update(zip(names, weights.split(sizes), strict=True))
+        return seen, attention
 
 
 def join(parts: list[Tensor]) -> Tensor:

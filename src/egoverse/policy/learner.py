@@ -10,17 +10,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from egoverse.episode.keys import IMAGES
+from egoverse.embodiments import Embodiment
+from egoverse.episode.keys import FRONT, IMAGES
 from egoverse.policy import augment
 from egoverse.policy.allocator import keep_freed_memory
 from egoverse.policy.batch_norm import BatchNorm
 from egoverse.policy.config import AugmentConfig, OptimizerConfig, TrainConfig
 from egoverse.policy.model import Batch, Model, valid
 from egoverse.policy.ranks import Ranks
+from egoverse.policy.surfaces import resurface
 
 log = logging.getLogger(__name__)
 
-_INPUTS = ("state", "state_mask", "actions", "mask", "language", IMAGES)
+_INPUTS = ("state", "state_mask", "actions", "mask", "language", "contacts", IMAGES)
 _KEEP_BUFFERS: dict[str, Any] = {
     "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers": False
 }
@@ -56,9 +58,12 @@ def can_compile(device: torch.device) -> bool:
 class Objective(nn.Module):
     """From uint8 pictures to each embodiment's loss: the part that is compiled, as one graph."""
 
-    def __init__(self, model: Model, changes: AugmentConfig, bf16: bool) -> None:
+    def __init__(
+        self, model: Model, changes: AugmentConfig, bf16: bool, contacts: float = 0
+    ) -> None:
         super().__init__()
         self.model, self.changes, self.bf16 = model, changes, bf16
+        self.contacts = contacts
 
     def forward(self, batches: Mapping[str, Batch]) -> Tensor:
         changed = {name: dict(batch) for name, batch in batches.items()}
@@ -66,13 +71,19 @@ class Objective(nn.Module):
             for number, camera in enumerate(self.model.adapters[name].cameras):
                 key, draws = IMAGES + camera, batch["changes"][:, number]
                 batch[key] = augment.augment(batch[key], self.changes, draws)
+                if self.contacts and camera == FRONT:
+                    moved = batch["contacts"], batch[key].shape[-1], self.changes, draws
+                    batch["contacts"] = augment.follow_crop(*moved)
         with torch.autocast(self.model.encoder.context.device.type, torch.bfloat16, self.bf16):
-            losses = self.model(changed)
+            losses = self.model(changed, self.contacts)
         return torch.stack([losses[name] for name in batches])
 
 
 class Learner:
-    """However many ranks share a batch, they compute the step of one process, dropout aside."""
+    """However many ranks share a batch, they compute the step of one process.
+
+    Only dropout and `sharing` differ, since they work on a rank's own part.
+    """
 
     def __init__(
         self, config: TrainConfig, model: Model, ranks: Ranks, frozen: Collection[str] = ()
@@ -106,7 +117,12 @@ class Learner:
         self.bf16 = has_bf16(self.device) if auto else config.precision == "bf16"
         wanted = self.device.type == "cuda" if config.compile is None else config.compile
         self.compiled = wanted and can_compile(self.device)
-        self._objective = self._prepare(Objective(model, config.augment, self.bf16))
+        objective = Objective(model, config.augment, self.bf16, config.sharing.contacts)
+        self._objective = self._prepare(objective)
+        people = (name for name in model.adapters if Embodiment.parse(name).is_human)
+        self._people = next(
+            (name for name in people if FRONT in model.adapters[name].cameras), None
+        )
 
     def _prepare(self, objective: Objective) -> nn.Module:
         on_gpu, alone = self.device.type == "cuda", self.ranks.size == 1
@@ -133,7 +149,9 @@ class Learner:
         """
         self._seed(step)
         inputs = {name: self.inputs(name, batches[name]) for name in self.model.adapters}
-        self._seed(step, 1 + self.ranks.rank)  # for dropout
+        self._seed(step, 1 + self.ranks.rank)  # for dropout and surfaces
+        if self.config.sharing.surfaces and self._people:
+            inputs = resurface(inputs, self._people, self.config.sharing.surfaces)
         if self.compiled:
             torch.compiler.cudagraph_mark_step_begin()
         losses = self._objective(inputs)

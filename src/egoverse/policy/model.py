@@ -26,6 +26,20 @@ def valid(batch: Batch) -> Tensor:
     return batch["mask"] & batch["state_mask"][:, None]
 
 
+def contact_loss(attention: Tensor, contacts: Tensor) -> Tensor:
+    """The cross-entropy of the first four maps of `attention` (B, heads, queries, cells).
+
+    Each of the dataset's `contacts` is spread over its four nearest cells; an unknown one is free.
+    """
+    places = contacts.flatten(1, 2)
+    maps = attention.transpose(1, 2).flatten(1, 2)[:, : places.shape[1]].float()
+    side, known = round(maps.shape[-1] ** 0.5), places.isfinite().all(-1)
+    at = (places.nan_to_num(0.5) * side - 0.5).clamp(0, side - 1)
+    x, y = (1 - (at[..., None] - torch.arange(side, device=at.device)).abs()).relu().unbind(-2)
+    errors = -((y[..., :, None] * x[..., None, :]).flatten(-2) * (maps + 1e-20).log()).sum(-1)
+    return (errors * known).sum() / known.sum().clamp(min=1)
+
+
 class Adapter(nn.Module):
     """Between one embodiment's own values and the normalised columns of its head."""
 
@@ -95,8 +109,8 @@ class Model(nn.Module):
                 self.adapters[spec.name], self.heads[spec.name] = adapter, decoder
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, batches: Mapping[str, Batch]) -> dict[str, Tensor]:
-        """Each embodiment's mean loss over its valid values."""
+    def forward(self, batches: Mapping[str, Batch], contacts: float = 0) -> dict[str, Tensor]:
+        """Each embodiment's mean loss over its valid values, plus `contacts` times that loss."""
         observations, targets, masks = {}, {}, {}
         for name, batch in batches.items():
             adapter, known = self.adapters[name], batch["state_mask"]
@@ -106,7 +120,7 @@ class Model(nn.Module):
             actions = adapter.encode(batch["actions"], mask, batch["state"])
             active, noise, masks[name] = map(adapter.to_head, (known, batch["noise"], mask))
             targets[name] = actions, active, noise, batch["clock"]
-        context, losses = self.encoder(observations), {}
+        (context, attention), losses = self.encoder.encode(observations), {}
         for served in self._served:
             if not (names := [name for name in served if name in batches]):
                 continue
@@ -115,6 +129,10 @@ class Model(nn.Module):
             errors = errors.split([len(masks[name]) for name in names])
             for name, error in zip(names, errors, strict=True):
                 losses[name] = (error * masks[name]).sum() / masks[name].sum().clamp(min=1)
+        for name, weights in attention.items() if contacts else ():
+            losses[name] = losses[name] + contacts * contact_loss(
+                weights, batches[name]["contacts"]
+            )
         return losses
 
     def predict(self, name: str, batch: Batch, noise: Tensor) -> Tensor:

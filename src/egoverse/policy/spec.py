@@ -24,6 +24,8 @@ class Spec:
     """Where the model is `relative`, the actions' are of offsets from the state."""
     text_width: int = 0
     """Of the text encoder's vectors; 0 for a model that takes no language."""
+    hand_views: bool = False
+    """Whether a person's wrist cameras are cut from the front picture."""
 
     @classmethod
     def of(cls, dataset: EgoVerseDataset, text_width: int) -> "Spec":
@@ -39,9 +41,12 @@ class Spec:
             dataset.frame,
             unit_stats(dataset.layout),
             text_width,
+            dataset.hand_views,
         )
 
-    def dataset(self, selection: Selection, cache: bool = False) -> EgoVerseDataset:
+    def dataset(
+        self, selection: Selection, cache: bool = False, contacts: bool = False
+    ) -> EgoVerseDataset:
         """Every sample of this embodiment in `selection`, in the form that the policy knows."""
         return EgoVerseDataset(
             selection,
@@ -58,6 +63,8 @@ class Spec:
             cache=cache,
             mask_cameras=True,
             language=bool(self.text_width),
+            contacts=contacts,
+            hand_views=self.hand_views,
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -98,6 +98,9 @@ class Pretrained:
             (new.cameras[key], old.cameras[key]) for key in new.cameras if key in old.cameras
         )
         for spec in specs:
+            for camera, key in new.routes[spec.name].items():  # a wrist that people's views trained
+                if key not in old.cameras and (shared := old.shared_stem(camera)):
+                    yield new.cameras[key], shared
             if known := self._specs.get(Embodiment.parse(spec.name).family):
                 heads.setdefault(model.heads[spec.name], self._model.heads[known.name])
                 for camera in set(spec.cameras) & set(known.cameras):
