@@ -200,7 +200,10 @@ def test_the_first_releases_catalog_and_pin_still_open(home):
         connection.executescript((SPECIMENS / "catalog-1.sql").read_text())
     db = EgoDB()
     with db.catalog.read() as connection:
-        assert not compare_metadata(MigrationContext.configure(connection), tables.schema)
+        both = {"include_object": lambda _, name, *__: name != "by_num_frames"}  # PostgreSQL's own
+        assert not compare_metadata(
+            MigrationContext.configure(connection, opts=both), tables.schema
+        )
     assert ids(select(SPECIMENS / "pin-1.json")) == ids(select(db, {"search": "fold"})) == ["e0000"]
 
 

@@ -120,7 +120,6 @@ for _names in (
     "created_at license source lab embodiment num_frames",
     f"{' '.join(MEASURES)} duplicate_of lab embodiment task num_frames duration_s scene"
     " operator about_id annotation_id",  # PostgreSQL takes 32 columns
-    "num_frames left_tracked right_tracked lab",
     "operator lab",
     "scene lab",
     "recording",
@@ -129,6 +128,9 @@ for _names in (
 ):
     _columns = [episodes.c[name] for name in f"{_names} {_STATE}".split()]
     sa.Index(f"by_{_columns[0].name}", *_columns, sqlite_where=_live, postgresql_where=_live)
+# SQLite would take this one for any range of lengths, and then look each row up in the table.
+_columns = [episodes.c[n] for n in f"num_frames left_tracked right_tracked lab {_STATE}".split()]
+sa.Index("by_num_frames", *_columns, postgresql_where=_live).ddl_if(dialect="postgresql")
 
 texts = sa.Table(
     "texts",

@@ -177,22 +177,21 @@ CREATE TABLE withdrawals (
 	created_at DATETIME DEFAULT CURRENT_TIMESTAMP NOT NULL,
 	PRIMARY KEY (kind, name)
 );
-CREATE INDEX by_task ON episodes (task, lab, embodiment, num_frames, scene, operator, about_id, annotation_id, episode_hash, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE INDEX by_fault ON episodes (episode_hash) WHERE zarr_processing_error != '';
+CREATE UNIQUE INDEX by_content ON episodes (content_hash);
+CREATE INDEX by_created_at ON episodes (created_at, license, source, lab, embodiment, num_frames, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE INDEX by_annotation_id ON episodes (annotation_id, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_deletion ON episodes (episode_hash) WHERE is_deleted = 1;
+CREATE INDEX by_task ON episodes (task, lab, embodiment, num_frames, scene, operator, about_id, annotation_id, episode_hash, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE INDEX by_lab ON episodes (lab, embodiment, episode_hash, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE INDEX by_duration_s ON episodes (duration_s, lab, embodiment, size_bytes, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_operator ON episodes (operator, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_turn ON episodes (turn);
 CREATE INDEX by_embodiment ON episodes (embodiment, lab, rig_name, license, num_frames, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE INDEX by_left_tracked ON episodes (left_tracked, right_tracked, left_in_view, right_in_view, frozen_share, swapped_share, dark_share, blurred_share, idle_share, jitter_mm, bone_change_mm, palm_error_deg, teleports, time_gaps, wrong_units, active_hand, mobility, duplicate_of, lab, embodiment, task, num_frames, duration_s, scene, operator, about_id, annotation_id, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_about_id ON episodes (about_id, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_turn ON episodes (turn);
-CREATE INDEX by_num_frames ON episodes (num_frames, left_tracked, right_tracked, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_operator ON episodes (operator, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE UNIQUE INDEX by_content ON episodes (content_hash);
 CREATE INDEX by_scene ON episodes (scene, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_deletion ON episodes (episode_hash) WHERE is_deleted = 1;
 CREATE INDEX by_recording ON episodes (recording, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
-CREATE INDEX by_created_at ON episodes (created_at, license, source, lab, embodiment, num_frames, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
+CREATE INDEX by_about_id ON episodes (about_id, lab, status, is_eval, review, is_deleted, published) WHERE is_deleted = 0;
 CREATE INDEX by_state ON jobs (state, claims, episode_hash);
 CREATE INDEX by_key ON raw_files ("key");
 CREATE INDEX by_episode ON likeness (episode_hash);
