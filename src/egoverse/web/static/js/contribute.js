@@ -21,7 +21,7 @@ function taskPanel(protocol, chosen) {
   }
   explain();
   const { unit_minutes: minutes, demonstrations_per_unit: [few, many], workspace_cm: [deep, wide] } = protocol;
-  const tips = ["Wear the phone on your head, on its widest lens, with both hands in view.", `Record about ${minutes} minutes: ${few} to ${many} demonstrations.`, `Move the objects around a space of ${deep} × ${wide} cm between them.`];
+  const tips = ["Wear the phone on your head, on its widest lens, with both hands in view.", "Start by looking left, right, up and down, which calibrates the lens.", "One camera finds a hand's shape to about 1 cm, and its distance to about 5 cm. Hands that point away or hide are placed worse.", `Record about ${minutes} minutes: ${few} to ${many} demonstrations.`, `Move the objects around a space of ${deep} × ${wide} cm between them.`];
   return panel(step(1, "Task"), el(".row", choices), field("Task name", name), advice, el("ul.tips", tips.map((tip) => el("li", tip))));
 }
 
