@@ -59,7 +59,11 @@ class Objective(nn.Module):
     """From uint8 pictures to each embodiment's loss: the part that is compiled, as one graph."""
 
     def __init__(
-        self, model: Model, changes: AugmentConfig, bf16: bool, contacts: float = 0
+        self,
+        model: Model,
+        changes: AugmentConfig,
+        bf16: bool,
+        contacts: Mapping[str, float] | None = None,
     ) -> None:
         super().__init__()
         self.model, self.changes, self.bf16 = model, changes, bf16
@@ -117,7 +121,11 @@ class Learner:
         self.bf16 = has_bf16(self.device) if auto else config.precision == "bf16"
         wanted = self.device.type == "cuda" if config.compile is None else config.compile
         self.compiled = wanted and can_compile(self.device)
-        objective = Objective(model, config.augment, self.bf16, config.sharing.contacts)
+        # An embodiment's weight is for its actions alone.
+        contacts = {n: config.sharing.contacts / config.options(n).weight for n in model.adapters}
+        objective = Objective(
+            model, config.augment, self.bf16, contacts if config.sharing.contacts else None
+        )
         self._objective = self._prepare(objective)
         people = (name for name in model.adapters if Embodiment.parse(name).is_human)
         self._people = next(

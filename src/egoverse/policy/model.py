@@ -109,8 +109,10 @@ class Model(nn.Module):
                 self.adapters[spec.name], self.heads[spec.name] = adapter, decoder
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, batches: Mapping[str, Batch], contacts: float = 0) -> dict[str, Tensor]:
-        """Each embodiment's mean loss over its valid values, plus `contacts` times that loss."""
+    def forward(
+        self, batches: Mapping[str, Batch], contacts: Mapping[str, float] | None = None
+    ) -> dict[str, Tensor]:
+        """Each embodiment's mean loss over its valid values, with its weight of `contact_loss`."""
         observations, targets, masks = {}, {}, {}
         for name, batch in batches.items():
             adapter, known = self.adapters[name], batch["state_mask"]
@@ -129,10 +131,11 @@ class Model(nn.Module):
             errors = errors.split([len(masks[name]) for name in names])
             for name, error in zip(names, errors, strict=True):
                 losses[name] = (error * masks[name]).sum() / masks[name].sum().clamp(min=1)
-        for name, weights in attention.items() if contacts else ():
-            losses[name] = losses[name] + contacts * contact_loss(
-                weights, batches[name]["contacts"]
-            )
+        for name, maps in attention.items():
+            if contacts:
+                losses[name] = losses[name] + contacts[name] * contact_loss(
+                    maps, batches[name]["contacts"]
+                )
         return losses
 
     def predict(self, name: str, batch: Batch, noise: Tensor) -> Tensor:

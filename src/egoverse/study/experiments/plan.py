@@ -16,7 +16,7 @@ from egoverse.study.experiments.design import Cell, Design
 from egoverse.study.experiments.jobs import Job, Offline
 from egoverse.study.experiments.pools import Pools, contents, digest
 
-_NO_EFFECT = {"workers", "log_every", "save_minutes"}
+_NO_EFFECT = {"workers", "log_every", "save_minutes", "validate_every", "wandb"}
 
 
 @dataclass(frozen=True)

@@ -119,8 +119,8 @@ class Pools:
         minutes, parts = 60 * part.hours * self.design.scale, []
         options: Any = {"fps": part.fps, "workers": self._workers, "tracker": part.tracker}
         for scene, person in itertools.product(part.scenes or [None], part.people or [None]):
-            # A seed fixes the layout, so each pair starts from seeds of its own.
-            first = 10_000 * (100 * (scene or 0) + (person or 0))
+            # A seed fixes the layout, so each pair and tracker starts from seeds of its own.
+            first = 100_000 * (1000 * (part.tracker != "good") + 30 * (scene or 0) + (person or 0))
             trial = sim.Trial(part.task, part.split, first, part.domain, scene, person)
             made = sim.collect(part.who, trial, minutes, self._db, **options)
             wanted = {"episode_hash": list(made.episodes), "is_eval": [False, True]}

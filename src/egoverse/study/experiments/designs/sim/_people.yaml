@@ -4,4 +4,5 @@ train:
   preset: small
   steps: 2000
   model: {vision: {weights: null}}
+  sharing: {contacts: 0.1}
   embodiments: {human: {grasp: true}}

@@ -5,6 +5,7 @@ train:
   preset: small
   steps: 5000
   model: {vision: {weights: null}}
-  embodiments: {human: {grasp: true}}
+  sharing: {contacts: 0.1, hand_views: true, surfaces: 0.5}
+  embodiments: {human: {grasp: true, batch_size: 16, weight: 0.4}}
 pools:
   robot: {simulate: [{who: a, hours: 1.2}]}
