@@ -1,7 +1,6 @@
 """Edits are revisions: they reach readers and searches, spare old pins, and lose nothing."""
 
 import json
-import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -56,13 +55,13 @@ def test_an_edit_is_a_revision_and_an_old_pin_is_unchanged(db, connect, tmp_path
     assert [json.loads(item)["text"] for item in stored] == ["lift the sleeve"]
 
 
-def test_a_bucket_stores_only_the_spans_again(served, connect, tmp_path):
+def test_a_revision_in_a_bucket_is_a_whole_episode(served, connect, tmp_path):
     source = add_episode(served, tmp_path, "e1")
     client, before = connect(served, token_for(served, "ada", rl2="contributor")), keys(served)
     for text in ("wave", "point"):
         assert client.patch(E1, json={"spans": [{"new": piece(Span(text, 1, 5))}]}).is_success
     row, new = served.row("e1"), set(keys(served)) - set(before)
-    assert all(re.search(r"head.bin|manifest.json|zarr/(zarr.json|annotations)", k) for k in new)
+    assert {f"{row['zarr_processed_path']}/{name}" for name in tree(source)} < new
     head = heads.read(served.stores.own, row["zarr_processed_path"], row["checksum"])
     sync(select(served), tmp_path / "synced", served)
     synced = tree(tmp_path / "synced/e1.zarr")
@@ -71,7 +70,7 @@ def test_a_bucket_stores_only_the_spans_again(served, connect, tmp_path):
 
     served.stores.own.delete(key for key in new if key.endswith("head.bin"))
     assert select(served).open(0).jpeg(7) == open_episode(source).jpeg(7)
-    served.stores.own.delete(key for key in before if "obs_head_pose/c" in key)
+    served.stores.own.delete(key for key in new if "obs_head_pose/c" in key)
     assert row["zarr_processed_path"] in {problem.key for problem in fsck(served)}
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,10 @@ from egoverse.db.store import Store
 from egoverse.errors import DataError
 
 
-def expected_files(store: Store, key: str, checksum: str) -> Manifest:
+def expected_files(store: Store, key: str, checksum: str) -> Mapping[str, Entry]:
     """From its manifest or, for an episode that others wrote, from a listing."""
     if checksum:
-        return Manifest.parse(store.get(manifest_key(key)), checksum)
+        return Manifest.parse(store.get(manifest_key(key)), checksum).files
     listed = {meta["path"].removeprefix(f"{key}/"): meta for meta in store.list(key)}
     if "zarr.json" not in listed:
         raise DataError(f"{store.url}/{key} holds no episode")
@@ -27,9 +27,9 @@ def expected_files(store: Store, key: str, checksum: str) -> Manifest:
     folders = {name.rsplit("/", up)[0] for name in listed for up in range(1, name.count("/") + 1)}
     names = [name for name in listed if name not in folders and name != key]
     check_names(names)
-    return Manifest(
-        {name: Entry(listed[name]["size"], "", etag=listed[name]["e_tag"] or "") for name in names}
-    )
+    return {
+        name: Entry(listed[name]["size"], "", etag=listed[name]["e_tag"] or "") for name in names
+    }
 
 
 def holds(path: str | Path, entry: Entry) -> bool:
@@ -51,8 +51,7 @@ class Fetcher:
         self._store, self._key, self._stop = store, key, stop
         head = heads.read(store, key, checksum)
         self._small = head.whole if head else {}
-        self._manifest = head.manifest if head else expected_files(store, key, checksum)
-        self.files = self._manifest.files
+        self.files = head.manifest.files if head else expected_files(store, key, checksum)
 
     def fill(self, folder: Path) -> int:
         """Make `folder` hold just these files, keeping what it has. Returns the bytes fetched."""
@@ -70,7 +69,7 @@ class Fetcher:
         return sum(files[name].size for name in missing)
 
     def _checked(self, name: str) -> Iterator[Any]:
-        key, entry = self._manifest.key_of(self._key, name), self.files[name]
+        key, entry = f"{self._key}/{name}", self.files[name]
         digest, size = xxhash.xxh3_128(), 0
         for block in self._store.stream(key, entry.etag):
             if self._stop.is_set():

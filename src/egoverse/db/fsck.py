@@ -128,11 +128,9 @@ def _check_revision(
 ) -> Problem | None:
     try:
         manifest = Manifest.parse(store.get(manifest_key(key)), checksum)
-        entries = {manifest.key_of(key, name): entry for name, entry in manifest.files.items()}
+        entries = {f"{key}/{name}": entry for name, entry in manifest.files.items()}
         if manifest.preview:
-            entries[f"{(manifest.base or key).removesuffix('.zarr')}.mp4"] = manifest.preview
-        if manifest.base:
-            sizes = {**sizes, **{m["path"]: m["size"] for m in store.list(_folder(manifest.base))}}
+            entries[f"{key.removesuffix('.zarr')}.mp4"] = manifest.preview
         for path, entry in entries.items():
             name = path.removeprefix(f"{_folder(path)}/")
             _compare(store, name, {path: entry.size}, sizes, deep * entry.sha256)

@@ -34,7 +34,7 @@ def pack(folder: Path, manifest: Manifest, known: Mapping[str, bytes] | None = N
     """
     small, parts = min(max(_SMALL_BYTES, manifest.size // 200), _MAX_BYTES), []
     for name, (size, *_) in manifest.files.items():
-        if known is not None and name not in manifest.own:
+        if known is not None and not (folder / name).exists():
             parts.append(known.get(name, b""))
             continue
         kept = size if size <= small else min(size // 500 + 8192, _MAX_BYTES)

@@ -82,9 +82,6 @@ def check_names(names: Iterable[str]) -> None:
 class Manifest:
     files: Mapping[str, Entry]
     preview: Entry | None = None
-    base: str = ""
-    """An earlier revision's key, under which lie its preview and the files that are not `own`."""
-    own: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, folder: Path) -> Self:
@@ -99,8 +96,7 @@ class Manifest:
                 raise ValueError(f"version {stored['version']!r} needs a newer egoverse")
             check_names(stored["files"])
             files = {name: Entry(*entry) for name, entry in stored["files"].items()}
-            preview = stored["preview"] and Entry(*stored["preview"])
-            manifest = cls(files, preview, stored.get("base", ""), tuple(stored.get("own", ())))
+            manifest = cls(files, stored["preview"] and Entry(*stored["preview"]))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(f"its manifest cannot be read: {error}") from None
         if checksum and manifest.checksum != checksum:
@@ -110,13 +106,7 @@ class Manifest:
     def dump(self) -> bytes:
         files = {name: entry[:3] for name, entry in self.files.items()}
         preview = self.preview and self.preview[:3]
-        stored = {"version": VERSION, "files": files, "preview": preview}
-        borrowed = {"base": self.base, "own": self.own} if self.base else {}
-        return json.dumps(stored | borrowed).encode()
-
-    def key_of(self, episode_key: str, name: str) -> str:
-        """Where one of its files lies in the store."""
-        return f"{self.base if self.base and name not in self.own else episode_key}/{name}"
+        return json.dumps({"version": VERSION, "files": files, "preview": preview}).encode()
 
     @property
     def checksum(self) -> str:

@@ -32,29 +32,25 @@ def store_spans(db: EgoDB, row: rows.Row, episode: Episode, spans: Sequence[Span
 
 
 def _revise(store: Store, row: rows.Row, folder: Path) -> tuple[Manifest, rows.Row]:
-    """A folder links to the unchanged files. In a bucket, the manifest says where they are."""
+    """Each revision is a whole episode: a folder links to unchanged files, and a bucket copies."""
     source, fresh = row["zarr_processed_path"], Manifest.of(folder).files
     old = Manifest.parse(store.get(manifest.manifest_key(source)), row["checksum"])
     replaced = ("zarr.json", keys.ANNOTATIONS)
     same = {name: entry for name, entry in old.files.items() if name.split("/")[0] not in replaced}
     files = dict(sorted({**same, **fresh}.items()))
     new = replace(old, files=files)
-    if store.access:
-        new = replace(new, base=old.base or source, own=tuple(fresh))
     stem = revision_stem(row["episode_hash"], new)
     puts: dict[str, Path | bytes] = {f"{stem}.zarr/{name}": folder / name for name in fresh}
     puts[manifest.manifest_key(stem)] = new.dump()
-    links, preview = {}, row["zarr_mp4_path"]
-    if not store.access:
-        links = {f"{stem}.zarr/{name}": f"{source}/{name}" for name in same}
-        links[f"{stem}.mp4"], preview = preview, f"{stem}.mp4"
-    elif head := heads.read(store, source, row["checksum"]):
+    links = {f"{stem}.zarr/{name}": f"{source}/{name}" for name in same}
+    links[f"{stem}.mp4"] = row["zarr_mp4_path"]
+    if store.access and (head := heads.read(store, source, row["checksum"])):
         puts[heads.head_key(stem)] = heads.pack(folder, new, {**head.whole, **head.tails})
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(store.copy, links.values(), links))
         list(pool.map(store.put, puts, puts.values()))
     store.flush([*links, *puts])
-    return new, {"zarr_processed_path": f"{stem}.zarr", "zarr_mp4_path": preview}
+    return new, {"zarr_processed_path": f"{stem}.zarr", "zarr_mp4_path": f"{stem}.mp4"}
 
 
 def _adopt(

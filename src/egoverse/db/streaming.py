@@ -6,7 +6,7 @@ A file that is read whole is checked against the episode's manifest.
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 import xxhash
 
 from egoverse.db import heads
-from egoverse.db.manifest import Manifest, manifest_key
+from egoverse.db.manifest import Entry, Manifest, manifest_key
 from egoverse.db.store import Store
 from egoverse.episode import LocalFiles
 from egoverse.errors import DataError
@@ -109,15 +109,6 @@ class RemoteFiles:
     def _entry(self, name: str, span: object) -> tuple[object, ...]:
         return self.store, self.key, name, span
 
-    def _place(self, name: str) -> str:
-        """It is remembered, as a shuffled loader would otherwise parse a manifest for each read."""
-        if not self.checksum:
-            return f"{self.key}/{name}"
-        if (place := cache.get(self._entry(name, "place"))) is None:
-            place = _manifest(self).key_of(self.key, name).encode()
-            cache.put(self._entry(name, "place"), place)
-        return place.decode()
-
     def _read_head(self) -> None:
         if head := heads.read(self.store, self.key, self.checksum):
             cache.put(self._entry("", "manifest"), head.manifest.dump())
@@ -128,7 +119,7 @@ class RemoteFiles:
     def _read(self, name: str, span: tuple[int, int] | int | None) -> bytes:
         key = self._entry(name, span)
         if (data := cache.get(key)) is None:
-            get = partial(self.store.get, self._place(name), span)
+            get = partial(self.store.get, f"{self.key}/{name}", span)
             data = _checked(self, name, get) if span is None and self.checksum else get()
             cache.put(key, data)
         return data
@@ -136,7 +127,7 @@ class RemoteFiles:
 
 def _checked(files: StoredFiles | RemoteFiles, name: str, read: Callable[[], bytes]) -> bytes:
     """Zarr takes a missing chunk for zeros, so only one never written may be "not found"."""
-    if (entry := _manifest(files).files.get(name)) is None:
+    if (entry := _entries(files).get(name)) is None:
         raise FileNotFoundError(f"{files.location}/{name} is not in the store")
     try:
         data = read()
@@ -148,8 +139,8 @@ def _checked(files: StoredFiles | RemoteFiles, name: str, read: Callable[[], byt
 
 
 @lru_cache(maxsize=256)
-def _manifest(files: StoredFiles | RemoteFiles) -> Manifest:
+def _entries(files: StoredFiles | RemoteFiles) -> Mapping[str, Entry]:
     try:
-        return Manifest.parse(files.read_manifest(), files.checksum)
+        return Manifest.parse(files.read_manifest(), files.checksum).files
     except FileNotFoundError:
         raise DataError(f"{files.location} is not in the store: withdrawn, or lost") from None
