@@ -13,7 +13,7 @@ class _MeanOverRanks(torch.autograd.Function):
         return _mean(values)
 
     @staticmethod
-    def backward(_: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(_: Any, gradient: Tensor) -> Tensor:
         return _mean(gradient)
 
 

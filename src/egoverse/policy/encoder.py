@@ -86,13 +86,14 @@ class Stem(nn.Module):
         only what they gather there moves forward.
         """
         first, activation, last = self.mlp
-        hidden = activation(first(features))
+        assert isinstance(last, nn.Linear)
+        hidden, weight, bias = activation(first(features)), last.weight, last.bias
         to_key, to_value = self.to_key_value.weight.view(2, self.heads, -1, hidden.shape[-1])
-        probes = (query[0] @ to_key).flatten(0, 1) @ last.weight  # a softmax ignores the bias
+        probes = (query[0] @ to_key).flatten(0, 1) @ weight  # a softmax ignores the bias
         weights = (probes.expand(len(hidden), -1, -1) @ hidden.mT).softmax(-1)
         kept = F.dropout(weights, self.dropout, self.training)
         gathered = torch.cat([kept @ hidden, kept.sum(-1, keepdim=True)], -1)
-        to_value = to_value @ torch.cat([last.weight, last.bias[:, None]], -1)
+        to_value = to_value @ torch.cat([weight, bias[:, None]], -1)
         mixed = torch.einsum("bhqw,hdw->bhqd", gathered.unflatten(1, (self.heads, -1)), to_value)
         return weights.unflatten(1, (self.heads, -1)), mixed
 

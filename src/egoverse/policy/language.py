@@ -32,14 +32,20 @@ class TextEncoder:
 
         transformers.logging.disable_progress_bar()
         self._vectors: OrderedDict[str, np.ndarray] = OrderedDict()
-        source, plain = str(Path(name).expanduser()), {"trust_remote_code": False}
+        source = str(Path(name).expanduser())
         try:
             self._model, report = transformers.AutoModel.from_pretrained(
-                source, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **plain
+                source,
+                use_safetensors=True,
+                dtype=torch.float32,
+                output_loading_info=True,
+                trust_remote_code=False,
             )
             if lacking := [key for key in report["missing_keys"] if "pooler" not in key]:
                 raise ValueError(f"it has no weights for {min(lacking)}")
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(source, **plain)
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+                source, trust_remote_code=False
+            )
             if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
                 raise ValueError("it has no vocabulary")
             self.width = len(self._embed("pick up the cup"))

@@ -79,7 +79,7 @@ class Start:
                 learner.restore_training(tensors)
         return learner
 
-    def loader(self, ranks: Ranks) -> Iterator[dict[str, Batch]]:
+    def loader(self, ranks: Ranks) -> Iterator[Mapping[str, Batch]]:
         """This rank's batches, from the checkpoint's step on."""
         config, on_gpu = self.checkpoint.config, ranks.device.type == "cuda"
         workers = min(8, usable_cores()) * on_gpu if config.workers is None else config.workers

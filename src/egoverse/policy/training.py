@@ -131,7 +131,7 @@ class _Run:
                 if self.step % config.log_every == 0:
                     bar.set_postfix_str(f"{min(done, 1):.0%}, loss {self._log()}", False)
                 if done >= 1 or self.seconds - self._saved[1] >= 60 * config.save_minutes:
-                    self._save(announce=done >= 1 or bar.disable)
+                    self._save(announce=done >= 1 or bool(bar.disable))
                 if config.validate_every and self.step % config.validate_every == 0:
                     self._validate()
                 if done >= 1:

@@ -90,7 +90,8 @@ class Pretrained:
         return copied
 
     def _pairs(self, model: Model, specs: Sequence[Spec]) -> Iterator[tuple[nn.Module, nn.Module]]:
-        new, old, heads = model.encoder, self._model.encoder, {}
+        new, old = model.encoder, self._model.encoder
+        heads: dict[nn.Module, nn.Module] = {}
         yield new.blocks, old.blocks
         if new.language and old.language:
             yield new.language, old.language

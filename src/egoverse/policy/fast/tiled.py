@@ -43,7 +43,7 @@ class _Tiled(torch.autograd.Function):
         return _convolve(pixels, _filters(weight, _FILTER).mT)
 
     @staticmethod
-    def backward(saved: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(saved: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         (pixels, weight), gradient = saved.saved_tensors, gradient.contiguous()
         by_plane = weight.new_empty(36, *weight.shape[:2])
         for number, (part, change) in enumerate(zip(*map(_parts, (pixels, gradient)), strict=True)):
