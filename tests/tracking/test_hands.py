@@ -11,8 +11,10 @@ from egoverse.bench.track_errors import aligned_errors_m, in_camera, keypoint_er
 from egoverse.embodiments import SIDES, hand
 from egoverse.geometry import poses
 from egoverse.tracking import person, sides, skeleton
+from egoverse.tracking.detector import Reading
 from egoverse.tracking.evidence import SIGHTING, ranges_m
-from egoverse.tracking.following import MAX_HANDS
+from egoverse.tracking.following import MAX_HANDS, Follower, Frame
+from egoverse.tracking.optics import Optics, Rectifier
 from egoverse.tracking.views import View, facing
 
 SHAPE = skeleton.with_length(skeleton.PROPORTIONS, 0.185)
@@ -135,6 +137,25 @@ def test_a_second_camera_measures_the_hand(side):
     wearer, points, _ = fitted(survey, head, side)
     assert (wearer.scale, wearer.length_m) == ("stereo", pytest.approx(0.16, abs=0.005))
     assert keypoint_errors_m(points, true[side]).mean() < 0.005
+
+
+def test_a_slow_hand_is_read_less_often_and_a_quick_one_always():
+    head, true, _ = scene(1)
+    rays, fast = poses.unit(in_camera(head, true[1])[0]), np.arange(40) >= 20
+    course = poses.unit(rays - np.cumsum(0.03 * fast)[:, None, None] * (1, 0, 0))
+    view = View.around(rays, rays[9] - rays[0], 2, 0)
+    detector = SimpleNamespace(
+        search=lambda *_: [view],
+        frame=lambda _: view,
+        read=lambda frame, K, view: Reading(course[frame], rays, rays[:, 0], 0.9, 1, view),
+    )
+    camera = Rectifier.single(Optics.ideal((640, 480), 200), (640, 480))
+    frames = Follower(detector, camera, 30).follow(Frame((index,)) for index in range(40))
+    readings = [frame.hands[0] for frame in frames]
+    carried = np.array([reading.carried for reading in readings])
+    assert carried[2:20].mean() == 0.5 and not carried[24:].any()
+    mirrors = [np.linalg.det(r.view.R_camera_view) for r in readings if not r.carried]
+    assert np.allclose(np.add(mirrors[1:], mirrors[:-1]), 0)
 
 
 def test_short_losses_are_bridged_and_long_ones_masked():

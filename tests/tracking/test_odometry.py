@@ -8,7 +8,9 @@ from egoverse.bench import takes
 from egoverse.bench.room import Room
 from egoverse.bench.track_errors import position_errors_m, turn_errors_deg
 from egoverse.errors import DataError
-from egoverse.geometry import poses
+from egoverse.geometry import cameras, poses
+from egoverse.tracking import lens_fit
+from egoverse.tracking.features import Corners
 from egoverse.tracking.imu import Imu
 from egoverse.tracking.odometry import Odometry
 from egoverse.tracking.optics import Optics
@@ -76,6 +78,33 @@ def test_a_blank_wall_gives_no_pose(noise):
     assert np.isnan(
         run(random.normal(128, noise, (20, 240, 400)).clip(0, 255).astype(np.uint8)).poses
     ).all()
+
+
+def test_a_lens_and_a_rolling_shutter_are_found_from_the_corners():
+    """The oracle is OpenCV's projection, from the pose at the time of each corner's own row."""
+    random, path = np.random.default_rng(0), takes.head_path(3, 40)
+    K, distortion, readout_s = cameras.pinhole(180, 180, 205, 113), (0.06, -0.03, 0, 0), 0.02
+    world = (0, 0, 1.15) + poses.unit(random.normal(size=(500, 3))) * random.uniform(
+        0.7, 2, (500, 1)
+    )
+    corners = []
+    for time_s in TIMES_S:
+        pixels = np.full((len(world), 2), 119.5)
+        for _ in range(3):
+            T = path(time_s + readout_s * (pixels[:, 1].clip(0, 240) / 240 - 0.5))
+            seen = np.vecmat(world - T[:, :3, 3], T[:, :3, :3])
+            pixels = cv2.projectPoints(seen, np.zeros(3), np.zeros(3), K, distortion)[0][:, 0]
+        shown = (poses.unit(seen)[:, 2] > 0.55) & ((pixels > 0) & (pixels < (400, 240))).all(axis=1)
+        pixels += random.normal(0, 0.2, pixels.shape)
+        roots = np.tile(np.eye(2), (len(world), 1, 1))
+        corners.append(Corners(np.arange(len(world)), pixels, roots).where(shown))
+    turns = poses.from_matrix(path(TIMES_S)) * (0, 0, 0, 1, 1, 1, 1)
+    fit = lens_fit.LensProblem(LENS.K, TIMES_S, turns, corners).solve(lens_fit.PRIOR, 12)
+    found_K, found_distortion = lens_fit.optics_of(LENS.K, fit.values)
+    assert np.allclose(found_K, K, atol=2)
+    assert found_distortion == pytest.approx(distortion, abs=0.02)
+    assert fit.values[5:] == pytest.approx((0, readout_s), abs=0.003)
+    assert fit.shows("rolling_shutter")
 
 
 def imu_of(path, late_s=0.0, gyro_unit=1.0):

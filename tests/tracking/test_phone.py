@@ -76,7 +76,7 @@ def test_a_real_recording_is_tracked(cli, samples, tmp_path):
     (clip,) = formats.discover([samples / "egodex/insert_remove/2.hdf5"])
     formats.convert(clip, tmp_path / "true.zarr")
     facts = track(cli, clip.root / "2.mp4", tmp_path / "ours.zarr", "--focal-px", 736.63)
-    assert (facts["scale"], facts["version"], facts["notes"]) == ("average_hand", 1, [])
+    assert (facts["scale"], facts["version"], facts["notes"]) == ("average_hand", 2, [])
     ours, true = (open_episode(tmp_path / f"{name}.zarr") for name in ("ours", "true"))
     assert np.allclose(ours.intrinsics(), true.intrinsics(), atol=0.6)
     motion = read_motion(ours)
@@ -97,10 +97,20 @@ def test_the_focal_length_is_found_from_turning(cli, turning, tmp_path):
         "none",
         0,
     )
+    assert facts["self_calibrated"] == ["focal_length"]  # the lens has no flaws to find
     assert "no hands" in facts["notes"][0]
     episode = open_episode(tmp_path / "out.zarr")
     assert episode.intrinsics()[0, 0] == pytest.approx(170, rel=0.02)
     assert track_errors.turn_errors_deg(read_motion(episode).head, truth(take).head, 30).max() < 0.7
+
+
+def test_a_real_lens_and_shutter_are_found_from_fast_turns(cli, samples, tmp_path):
+    video = samples / "odometry/tum_fr1_rpy.mp4"
+    facts = track(cli, video, tmp_path / "a.zarr", "--focal-px", 517)
+    assert {"distortion", "rolling_shutter"} <= set(facts["self_calibrated"])
+    true = np.loadtxt(video.with_suffix(".txt"))[:, (1, 2, 3, 7, 4, 5, 6)]
+    head = read_motion(open_episode(tmp_path / "a.zarr")).head
+    assert track_errors.turn_errors_deg(head, true, 15).mean() < 2
 
 
 def test_hands_are_not_placed_by_a_guessed_focal_length(cli, tmp_path):

@@ -146,7 +146,7 @@ class _PlainHands(MediaPipeHands):
 def per_frame_baseline(footage: Footage, true: Motion) -> tuple[np.ndarray, Motion]:
     """MediaPipe with PnP and a head that never moves: sided by the network, then by the truth."""
     labelled, matched = np.full((2, *true.hands.shape), np.nan)
-    follower = Follower(_PlainHands(), footage.rectifier.K, footage.rectifier.size_wh, 0.0)
+    follower = Follower(_PlainHands(), footage.rectifier)
     for index, frame in enumerate(follower.follow(footage.frames())):
         for reading in sorted(frame.hands.values(), key=lambda reading: reading.score):
             labelled[int(reading.rightness > 0.5), index] = points = _pnp(reading)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from egoverse.tracking.footage import Footage
 
 NAME = "phone_video"
-VERSION = 1
+VERSION = 2
 
 _CALIBRATION = "calibration.yaml"
 _USUAL_FOCAL = 0.45
@@ -66,18 +66,15 @@ def calibrated(video: Video, settings: Settings) -> tuple["Footage", str]:
     """The footage, and where its intrinsics come from."""
     from egoverse.tracking.footage import Footage
     from egoverse.tracking.optics import Optics
-    from egoverse.tracking.rehearsal import focal_factor
+    from egoverse.tracking.rehearsal import self_calibrated
 
     if settings.calibration:
-        return Footage.single(
-            video, from_pixels.optics(settings.calibration, video.size_wh)
-        ), "calibration"
+        footage = Footage.single(video, from_pixels.optics(settings.calibration, video.size_wh))
+        return self_calibrated(footage, ["rolling_shutter"]), "calibration"
     focal_px = settings.focal_px or _USUAL_FOCAL * max(video.size_wh)
     footage = Footage.single(video, Optics.ideal(video.size_wh, focal_px))
+    flaws = ["centre", "distortion", "rolling_shutter"]
     if settings.focal_px:
-        return footage, "focal_length"
-    if factor := focal_factor(footage):
-        return Footage.single(
-            video, Optics.ideal(video.size_wh, factor * focal_px)
-        ), "self_calibration"
-    return footage, "assumed"
+        return self_calibrated(footage, flaws), "focal_length"
+    footage = self_calibrated(footage, ["focal_length", *flaws])
+    return footage, "self_calibration" if footage.self_calibrated else "assumed"

@@ -106,6 +106,11 @@ class Bundle:
                     pixel, pixel_noise(root), *keys, self._mono, self._mount
                 )
 
+    def observe_again(self, corners: Corners) -> None:
+        """Replace what the only keyframe of a single camera saw."""
+        self._points, self.keyframes[0].corners = self._points[:0], corners.where(slice(0))
+        self.observe(corners, np.full(len(corners.ids), np.nan))
+
     def problem(self) -> tuple[Any, Any]:
         """The factor graph and its first values, to which a caller may add."""
         graph, values = gtsam.NonlinearFactorGraph(), gtsam.Values()

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.special import logit
 
 from egoverse.embodiments.hand import NUM_KEYPOINTS, TIPS
 from egoverse.geometry import poses
@@ -24,6 +25,10 @@ class Reading(NamedTuple):
     rightness: float
     """How likely it is that this is a right hand."""
     view: View
+    growth: float = 1.0
+    """How much larger the hand is likely to be than `rays` and `relief` show it."""
+    carried: bool = False
+    """Whether it is an earlier frame's reading, moved on at the hand's speed."""
 
 
 def spread(points: np.ndarray) -> np.ndarray:
@@ -59,13 +64,15 @@ def _undo_slides(slides: dict[int, tuple[int, float]]) -> np.ndarray:
 
 
 class MediaPipeHands:
-    """The palm and landmark networks. Margins and thresholds are those of the makers' graphs."""
+    """The palm and landmark networks. Unexplained numbers are those of the makers' graphs."""
 
     name = "mediapipe_hands_full"
-    to_anatomy = _undo_slides({0: (9, 0.15), 1: (2, 0.4)} | {tip: (tip - 1, 0.3) for tip in TIPS})
-    """On rendered hands, the network puts these keypoints this share of the way to a neighbour."""
-    _DEPTH_GAIN = 1.4 / 0.4
-    """The makers divide depth by 0.4, and on rendered hands it is still this much too flat."""
+    to_anatomy = _undo_slides({0: (9, 0.15), 1: (2, 0.45)} | {tip: (tip - 1, 0.2) for tip in TIPS})
+    """The network puts these keypoints this share of the way to a neighbour."""
+    _SURE_LOG_ODDS, _SHRINKAGE, _MOST_SHRINKAGE = 5.6, 0.04, 0.16
+    """The less sure the network is of a hand, the smaller it draws it: by this share for each unit
+    of log odds below those of a hand in plain view. A wearer's hands hide much of themselves."""
+    _DEPTH_GAIN = 1 / 0.4
     _STEADY_POINTS = (0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18)
 
     def __init__(self) -> None:
@@ -94,6 +101,7 @@ class MediaPipeHands:
         points = self.to_anatomy @ points.reshape(-1, 3) / size
         # The depth beside the pixels is far better than that of the metric shape.
         relief = (points[:, 2] - points[:, 2].mean()) * self._DEPTH_GAIN * 2 * view.reach
+        doubt = self._SURE_LOG_ODDS - logit(score[0])
         return Reading(
             view.rays(points[:, :2]),
             shape - shape.mean(axis=0),
@@ -101,6 +109,7 @@ class MediaPipeHands:
             float(score[0]),
             float(rightness[0] if np.linalg.det(R) > 0 else 1 - rightness[0]),
             view,
+            float(np.exp(np.clip(self._SHRINKAGE * doubt, 0, self._MOST_SHRINKAGE))),
         )
 
     def frame(self, rays: np.ndarray) -> View:

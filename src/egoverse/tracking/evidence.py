@@ -18,11 +18,17 @@ SIGHTING = np.dtype(
         ("relief", np.float32, NUM_KEYPOINTS),
         ("score", np.float32),
         ("rightness", np.float32),
+        ("carried", bool),
     ]
 )
 MIRROR = np.array([-1.0, 1, 1])
 _OUTSIDE_WEIGHT = 0.3
 """For a keypoint beyond the picture's edge, which the detector can only guess."""
+_CARRIED_WEIGHT, _MAX_STRIDE = 0.2, 4
+_SURENESS = 1.3 / np.ravel(
+    [1.6, 2, 1.3, 1, 1, 1, 1, 1, 1.2, 1.1, 1.2, 1.4, 1.8, 1.3, 1.4, 1.9, 2.5, 1.8, 1.8, 2.1, 2.6]
+)
+"""By keypoint. A wearer sees the thumb and index finger, and they hide the others."""
 _OUTLIER_SIGMAS = 2.4
 """Cauchy's loss is 95% efficient at this width."""
 
@@ -54,8 +60,10 @@ class Noise:
 
     @classmethod
     def measure(cls, sightings: np.ndarray, length_m: float) -> "Noise":
-        """From how readings differ between successive frames, whose crops differ on purpose."""
-        steady = sightings["frame"][2:] - sightings["frame"][:-2] == 2
+        """From how readings differ from one to the next, as their crops differ on purpose."""
+        sightings = sightings[~sightings["carried"]]
+        steps = np.diff(sightings["frame"])
+        steady = (steps[1:] == steps[:-1]) & (steps[1:] > 0) & (steps[1:] <= _MAX_STRIDE)
         if steady.sum() < 10:
             return cls()
 
@@ -68,7 +76,7 @@ class Noise:
         return cls(
             max(2**0.5 * jitter(offsets) * distance, 0.001),
             max(2**0.5 * jitter(sightings["relief"]) * distance, 0.003),
-            max(3.5 * jitter(np.log(spread(rays))), 0.02),
+            max(2.5 * jitter(np.log(spread(rays))), 0.02),
         )
 
 
@@ -100,10 +108,11 @@ class Evidence:
         self.rough_points = rays[:, 0] * (distance[:, None] * (1 + self._relief))[..., None]
 
         inside = np.where(sightings["inside"][:, :cameras], 1, _OUTSIDE_WEIGHT) * seen[..., None]
-        self._across = (self.trust * distance / noise.across_m)[:, None, None] * inside
+        self.confidence = self.trust[:, None] * inside[:, 0]
+        inside = inside * np.where(sightings["carried"], _CARRIED_WEIGHT, 1)[:, None, None]
+        self._across = (self.trust * distance / noise.across_m)[:, None, None] * inside * _SURENESS
         self._along = (self.trust**2 * distance / noise.along_m)[:, None] * inside[:, 0]
         self._size = self.trust[:, None] * inside.mean(axis=2) / noise.size
-        self.confidence = self.trust[:, None] * inside[:, 0]
 
     def residuals(self, points: np.ndarray, J: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For (N, 21, 3) points with derivatives (N, 21, 3, P): (N, M) and (N, M, P), whitened."""

@@ -48,6 +48,11 @@ class Corners(NamedTuple):
 NO_CORNERS = Corners(np.zeros(0, np.int64), np.zeros((0, 2)), np.zeros((0, 2, 2)))
 
 
+def row_times_s(K: np.ndarray, pixels: np.ndarray, readout_s: np.ndarray) -> np.ndarray:
+    """How long after the picture's middle each pixel is read, given the times for its two sides."""
+    return (pixels / K[:2, 2] - 1) / 2 @ readout_s
+
+
 def grey(rgb: np.ndarray) -> np.ndarray:
     size = shrunk((rgb.shape[1], rgb.shape[0]), LONG_SIDE)
     return cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA)

@@ -8,7 +8,9 @@ from itertools import count, cycle
 import numpy as np
 
 from egoverse.geometry import cameras, poses
+from egoverse.tracking import features
 from egoverse.tracking.detector import HandDetector, Reading, rough_range_m, spread
+from egoverse.tracking.optics import Rectifier
 from egoverse.tracking.views import View, facing, rays_of
 
 MIN_SCORE = 0.5
@@ -20,6 +22,8 @@ _SEARCH_EVERY = 30
 """With two hands in view, a search this often finds the wearer's if one of them is false."""
 MAX_HANDS = 3
 _TURN_RAD, _ZOOM = 0.15, 0.08
+_SLOW_RATE_HZ, _SLOW_RADII = 15, 0.4
+"""A hand is read only this often while it moves less than this between readings."""
 
 
 @dataclass
@@ -31,6 +35,12 @@ class Frame:
     second_rays: dict[int, np.ndarray] = field(default_factory=dict)
     """The same hands in the right picture of a pair."""
 
+    def greys(self, K: np.ndarray) -> tuple[np.ndarray, ...]:
+        """What odometry takes: a grey picture with this `K`, its background, and a pair's other."""
+        left, *right = map(features.grey, self.pictures)
+        hands = [cameras.project(K, hand.rays) for hand in self.hands.values()]
+        return left, features.background(left.shape, hands), *right
+
 
 @dataclass
 class _Track:
@@ -38,6 +48,10 @@ class _Track:
     last: Reading
     drift: np.ndarray
     missed: int = 0
+    age: int = 0
+    """The frames since `last`."""
+    steady: bool = False
+    """Whether its speed is known, and its last reading was sure."""
 
 
 class Follower:
@@ -46,9 +60,10 @@ class Follower:
     The network's errors then differ from frame to frame, so smoothing averages them out at no cost.
     """
 
-    def __init__(
-        self, detector: HandDetector, K: np.ndarray, size_wh: tuple[int, int], baseline_m: float
-    ) -> None:
+    def __init__(self, detector: HandDetector, camera: Rectifier, fps: float | None = None) -> None:
+        """Without `fps`, every hand is read in every frame."""
+        K, size_wh, baseline_m = camera.K, camera.size_wh, camera.baseline_m
+        self._stride = round((fps or 0) / _SLOW_RATE_HZ)
         self._detector, self._K, self._size_wh, self._baseline_m = detector, K, size_wh, baseline_m
         self._tracks: list[_Track] = []
         self._numbers, self._index = count(), 0
@@ -70,14 +85,21 @@ class Follower:
 
     def _continue(self, frame: Frame) -> None:
         for track in sorted(self._tracks, key=lambda track: (track.missed, -track.last.score)):
-            expected = poses.unit(track.last.rays + track.drift)
-            reading = self._read(frame.pictures[0], expected, self._index % 2 == 1)
+            last, track.age = track.last, track.age + 1
+            expected = poses.unit(last.rays + track.drift * (track.age - track.missed))
+            slow = np.linalg.norm(track.drift) * self._stride < _SLOW_RADII * spread(last.rays)
+            if track.steady and slow and track.age < self._stride:
+                frame.hands[track.number] = last._replace(rays=expected, carried=True)
+                continue
+            mirror = bool(np.linalg.det(last.view.R_camera_view) > 0)
+            reading = self._read(frame.pictures[0], expected, mirror ^ (track.missed % 2 == 1))
             if reading and _is_new(reading, frame):
-                moved = (reading.rays - track.last.rays).mean(axis=0) / (track.missed + 1)
-                track.last, track.drift, track.missed = reading, (track.drift + moved) / 2, 0
+                moved = (reading.rays - last.rays).mean(axis=0) / track.age
+                track.last, track.drift = reading, (track.drift + moved) / 2
+                track.missed, track.age, track.steady = 0, 0, reading.score > _SURE_SCORE
                 frame.hands[track.number] = reading
             else:
-                track.missed, track.drift = track.missed + 1, track.drift / 2
+                track.missed, track.drift, track.steady = track.missed + 1, track.drift / 2, False
         self._tracks = [track for track in self._tracks if track.missed <= _RETRY_FRAMES]
 
     def _search(self, frame: Frame, recent: deque[Frame]) -> None:
@@ -108,6 +130,8 @@ class Follower:
     def _with_second_view(self, frame: Frame) -> Frame:
         """Both crops of a pair are alike, so that the network's errors cancel in the disparity."""
         for number, hand in frame.hands.items() if self._baseline_m else ():
+            if hand.carried:
+                continue
             R, distance = hand.view.R_camera_view, self._ranges.get(number)
             for _ in range(1 if distance else 2):
                 distance = distance or float(rough_range_m(hand.rays, hand.shape))

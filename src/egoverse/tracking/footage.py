@@ -46,6 +46,10 @@ class Footage:
     rectifier: Rectifier
     imu: Imu | None = None
     """With `T_imu_camera` for the rectified camera."""
+    readout_s: tuple[float, float] = (0.0, 0.0)
+    """How long a rolling shutter takes from left to right, and from top to bottom."""
+    self_calibrated: tuple[str, ...] = ()
+    """The parts of the camera that were found from the video itself."""
 
     @classmethod
     def single(cls, video: Video, lens: Optics) -> Self:

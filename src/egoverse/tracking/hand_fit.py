@@ -13,7 +13,7 @@ _FIRST_STEPS, _MAX_STEPS = 4, 30
 _SETTLED_M = 3e-4
 _DAMPING = np.diag([1 / 0.3**2] * 3 + [1 / 0.3**2] * (NUM_MOTIONS - 3))
 _MAX_SHIFT_M = 0.05
-_SHAPE_SPREAD = 0.015
+_SHAPE_SPREAD = 0.006
 """How much each part of the shape differs between people, in hand lengths."""
 _INDEPENDENT_FRAMES = 30
 """Readings of one person share most of their error, so any number count as this many."""
@@ -74,8 +74,11 @@ def fit_motion(
         world[..., :1] += origin
         palm = world[:, PALM_POINTS].mean(axis=1)
         fingers = (world - palm[:, None]).reshape(len(J), -1, 1 + NUM_MOTIONS)
-        for part in (palm, fingers):
-            _add_smoothness(H, g, part, times_s, adapt=step >= _FIRST_STEPS)
+        _add_smoothness(H, g, fingers, times_s, adapt=step >= _FIRST_STEPS)
+        cost = _add_smoothness(H, g, palm, times_s, adapt=step >= _FIRST_STEPS)
+        # A nearer hand moves less, so smoothness alone would draw it in. Count moves in distances.
+        centre = hand.points[:, PALM_POINTS].mean(axis=1)
+        g[:, :3] -= (cost / np.vecdot(centre, centre))[:, None] * centre
         H[0], g = _with_priors(H[0], g, postures)
         change = _limited(-_solve_banded(H, g))
         postures = postures.moved(change)
@@ -113,15 +116,17 @@ def _limited(step: np.ndarray) -> np.ndarray:
 
 def _add_smoothness(
     H: np.ndarray, g: np.ndarray, part: np.ndarray, times_s: np.ndarray, adapt: bool
-) -> None:
+) -> np.ndarray:
     """Penalise the speed and acceleration of `part`: (N, M, 1 + P) values and derivatives.
 
     Each is measured against its own size nearby. A hand that is still in the picture, where it is
-    seen well, is thereby held still in depth, where it is not; a quick one is left free.
+    seen well, is thereby held still in depth, where it is not; a quick one is left free. Gives each
+    frame's share of the penalty.
     """
     dt, values, J = np.diff(times_s), part[..., 0], part[..., 1:]
+    cost = np.zeros(len(values))
     if len(dt) < 2:
-        return
+        return cost
     before, after, span = 1 / dt[:-1], 1 / dt[1:], (dt[:-1] + dt[1:]) / 2
     stencils = {
         1: np.stack([-1 / dt, 1 / dt]),
@@ -136,6 +141,7 @@ def _add_smoothness(
             _STILLEST[order] ** 2 + (_FREEDOM * nearby if adapt else _FIRST_GUESS[order] ** 2)
         )
         for i, tap in enumerate(taps):
+            cost[tap] += weight * (rate**2).sum(axis=1) / len(taps)
             pull[tap] += (weight * stencil[i])[:, None] * rate
             for j in range(i, order + 1):
                 coupling[j - i, tap] += weight * stencil[i] * stencil[j]
@@ -143,6 +149,7 @@ def _add_smoothness(
     for lag in range(3):
         end = len(J) - lag
         H[lag, :end] += coupling[lag, :end, None, None] * (J[lag:].mT @ J[:end])
+    return cost
 
 
 def _solve_banded(H: np.ndarray, g: np.ndarray) -> np.ndarray:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from egoverse.geometry import poses, resampling
+from egoverse.geometry import cameras, poses, resampling
 from egoverse.tracking import bundle, features
 from egoverse.tracking.bundle import Bundle, Keyframe, in_camera
 from egoverse.tracking.features import NO_CORNERS, Corners, CornerTracker
 from egoverse.tracking.imu import Imu
 from egoverse.tracking.inertial import Inertial
+from egoverse.tracking.views import rays_of
 
 MIN_CORNERS = 12
 _WINDOW, _INERTIAL_WINDOW = (8, 0.29), (10, 0.19)
@@ -50,6 +51,7 @@ class Odometry:
         on_settled: Callable[[Keyframe, np.ndarray], None],
         baseline_m: float = 0.0,
         imu: Imu | None = None,
+        readout_s: tuple[float, float] = (0.0, 0.0),
     ) -> None:
         self.poses = np.full((len(times_s), 7), np.nan)
         """`T_world_camera`; NaN where tracking is lost."""
@@ -57,7 +59,7 @@ class Odometry:
         self.blank = np.zeros(len(times_s), bool)
         """The frames with too little texture to start from."""
         self._K, self._times_s, self._on_settled = K, times_s, on_settled
-        self._baseline_m, self._imu = baseline_m, imu
+        self._baseline_m, self._imu, self._readout_s = baseline_m, imu, np.array(readout_s)
         self._window, self._keyframe_s = _INERTIAL_WINDOW if imu else _WINDOW
         self._frame = -1
         self._reset()
@@ -67,6 +69,11 @@ class Odometry:
         self._frame += 1
         (self._continue if self._bundle.keyframes else self._start)(picture, mask, right)
         return any(key.frame == self._frame for key in self._bundle.keyframes)
+
+    @property
+    def corners(self) -> Corners:
+        """Those of the latest frame, where its picture shows them."""
+        return self._tracker.corners
 
     def finish(self) -> None:
         """End the present stretch."""
@@ -130,6 +137,9 @@ class Odometry:
     def _follow(self, picture: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Move the corners on, keep those that agree on a pose, and give that pose."""
         self._tracker.advance(picture, mask)
+        if self._readout_s.any() and self._frame == self.stretches[-1].start + 1:
+            # Only now is it known how fast the first picture turned.
+            self._bundle.observe_again(self._at_once(self._bundle.keyframes[0].corners))
         T = self._T.copy()
         T[:3, :3] @= self._tracker.step.T
         corners = self._tracker.corners
@@ -141,7 +151,9 @@ class Odometry:
                 T[:3, 3] += (
                     (b.T_world_camera - a.T_world_camera)[:3, 3] * dt / (b.time_s - a.time_s)
                 )
-            T, misses = _locate(self._K, self._bundle.points(corners.ids), corners, T, dt)
+            T, misses = _locate(
+                self._K, self._bundle.points(corners.ids), self._at_once(corners), T, dt
+            )
             good = (misses < _FAR_OFF_PX) & (np.median(misses) < _FAR_OFF_PX / 3)
             spin = cv2.Rodrigues(self._T[:3, :3].T @ T[:3, :3])[0] / dt
             jolt = np.linalg.norm(spin - self._spin)  # NaN at a stretch's start
@@ -157,7 +169,7 @@ class Odometry:
         keys.append(key)
         if len(keys) > 1:
             depths = in_camera(self._T, self._bundle.points(corners.ids))[:, 2]
-            self._bundle.observe(corners, self._disparities(right, corners, depths))
+            self._bundle.observe(self._at_once(corners), self._disparities(right, corners, depths))
             if right is None:
                 self._bundle.triangulate()
             graph, values = self._bundle.problem()
@@ -172,9 +184,20 @@ class Odometry:
         self._adjusted[key.frame] = poses.from_matrix(self._T)
         self._tracker.rekey()
         new = self._tracker.corners.where(slice(len(key.corners.ids), None))
-        self._bundle.observe(new, self._disparities(right, new, np.ones(len(new.ids))))
+        self._bundle.observe(
+            self._at_once(new), self._disparities(right, new, np.ones(len(new.ids)))
+        )
         if len(keys) == self._window:
             self._settle()
+
+    def _at_once(self, corners: Corners) -> Corners:
+        """Where they would be if all of the picture were read at one moment."""
+        if not self._readout_s.any() or not self._frame:
+            return corners
+        dt = self._times_s[self._frame] - self._times_s[self._frame - 1]
+        spin, rays = cv2.Rodrigues(self._tracker.step)[0].T / dt, rays_of(self._K, corners.pixels)
+        lags = features.row_times_s(self._K, corners.pixels, self._readout_s)[:, None]
+        return corners._replace(pixels=cameras.project(self._K, rays - lags * np.cross(spin, rays)))
 
     def _disparities(
         self, right: np.ndarray | None, corners: Corners, depths: np.ndarray

@@ -65,9 +65,10 @@ def measure(survey: Survey, length_m: float | None) -> Person | None:
     sample, length = np.concatenate(runs), length_m or skeleton.AVERAGE_HAND_M
     noise, baseline_m = Noise.measure(sample, length), survey.footage.rectifier.baseline_m
     stereo = bool(np.isfinite(sample["rays"][:, 1]).any())
-    few = slice(None, None, len(signs) // 100 | 1)  # odd, as every other crop is mirrored
+    read = np.flatnonzero(~sample["carried"])
+    few = read[:: len(read) // 100 | 1]  # odd, as every other crop is mirrored
     shape = hand_fit.fit_shape(
-        Evidence(sample[few], noise, length, baseline_m * np.array(signs[few])),
+        Evidence(sample[few], noise, length, baseline_m * np.array(signs)[few]),
         length,
         stereo=stereo,
     )

@@ -1,146 +1,147 @@
-"""A look at a video's first part, for its focal length, its IMU's clock and a pair's fit."""
+"""A look at a video's first part, for its lens, its IMU's clock and a pair's fit."""
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from egoverse.episode.video_read import usual_rate
 from egoverse.errors import DataError
 from egoverse.geometry import poses
 from egoverse.progress import progress
-from egoverse.tracking import bundle, features
-from egoverse.tracking.bundle import Keyframe, L, X, gtsam
+from egoverse.tracking import features, lens_fit
+from egoverse.tracking.detector import MediaPipeHands
+from egoverse.tracking.features import Corners
+from egoverse.tracking.following import Follower
 from egoverse.tracking.footage import Footage
+from egoverse.tracking.lens_fit import PARTS, LensFit, LensProblem
 from egoverse.tracking.odometry import MIN_CORNERS, Odometry
+from egoverse.tracking.optics import Optics, Rectifier, shrunk
 from egoverse.tracking.streams import libraries_on_one_thread
 
-_PIECE_FRAMES, _MAX_PIECES = 150, 12
-_MAX_KEYFRAMES = 30
-_SURE, _USABLE = 0.004, 0.02
-"""The focal length's relative error, as the solver reckons it: about a quarter of the true one."""
-_FOCAL = gtsam.symbol("f", 0)
+_PIECE_FRAMES, _MAX_PIECES = 90, 20
+_SPARE_SHARE = 0.05
+"""How much of a video is searched for a wide turn, if its focal length is known."""
+_SURE, _USABLE = 0.016, 0.08
+"""The focal length's relative error."""
+_WIDE_TURN_RAD = np.radians(20)
+"""In less, moving things can pass for a flaw of the lens."""
 
 Greys = Sequence[Sequence[np.ndarray]]
+"""For each frame, the arguments of `Odometry.add`."""
 
 
-def _pieces(footage: Footage, what: str) -> Iterator[tuple[np.ndarray, Greys]]:
-    frames = footage.frames()
-    for start in progress(range(0, len(footage.times_s), _PIECE_FRAMES)[:_MAX_PIECES], what):
-        greys = [
-            list(map(features.grey, frame.pictures)) for frame in islice(frames, _PIECE_FRAMES)
-        ]
+def _pieces(
+    footage: Footage, what: str, most: int = _MAX_PIECES, mask_hands: bool = False
+) -> Iterator[tuple[np.ndarray, Greys]]:
+    frames, camera, K = footage.frames(), footage.rectifier, footage.corner_matrix
+    if mask_hands:
+        frames = Follower(MediaPipeHands(), camera, usual_rate(footage.times_s)).follow(frames)
+    for start in progress(range(0, len(footage.times_s), _PIECE_FRAMES)[:most], what):
+        greys = [frame.greys(K) for frame in islice(frames, _PIECE_FRAMES)]
         yield footage.times_s[start : start + len(greys)], greys
 
 
 def _odometry(
     K: np.ndarray, times_s: np.ndarray, greys: Greys, baseline_m: float = 0.0
-) -> tuple[Odometry, list[tuple[Keyframe, np.ndarray]]]:
-    settled: list[tuple[Keyframe, np.ndarray]] = []
-    odometry = Odometry(
-        K,
-        times_s,
-        lambda key, points: settled.append((replace(key, factors={}), points)),
-        baseline_m,
-    )
-    for left, *right in greys:
-        odometry.add(left, np.full_like(left, 255), *right)
+) -> tuple[Odometry, list[Corners]]:
+    odometry, corners = Odometry(K, times_s, lambda *_: None, baseline_m), []
+    for pictures in greys:
+        odometry.add(*pictures)
+        corners.append(odometry.corners)
     odometry.finish()
-    return odometry, settled
+    return odometry, corners
 
 
 @libraries_on_one_thread()
-def focal_factor(footage: Footage) -> float | None:
-    """The true focal length over the footage's own guess. None if the head turns too little."""
-    K, best = footage.corner_matrix, (_USABLE, 0.0)
-    for times_s, greys in _pieces(footage, "finding the focal length"):
-        best = min(best, _settle_focal(K, best[1] or K[0, 0], times_s, greys))
-        if best[0] < _SURE:
+def self_calibrated(footage: Footage, unknown: Sequence[str]) -> Footage:
+    """With those of the `unknown` parts of the camera that the head's turns show."""
+    sigmas, video = np.zeros_like(lens_fit.PRIOR), footage.videos[0]
+    for part in unknown:
+        sigmas[PARTS[part]] = lens_fit.PRIOR[PARTS[part]]
+    sigmas[PARTS["rolling_shutter"][video.quarter_turns % 2]] = 0  # a sensor is read row by row
+    lens = (_with_focal if sigmas[0] else _without_focal)(footage, sigmas)
+    rectifier, size = footage.rectifier, footage.rectifier.size_wh
+    if lens[:5].any():
+        optics = Optics(
+            shrunk(size, features.LONG_SIDE), *lens_fit.optics_of(footage.corner_matrix, lens)
+        )
+        rectifier = Rectifier.single(optics, size)
+    found = tuple(part for part, at in PARTS.items() if lens[at].any())
+    return replace(footage, rectifier=rectifier, readout_s=tuple(lens[5:]), self_calibrated=found)
+
+
+def _without_focal(footage: Footage, sigmas: np.ndarray) -> np.ndarray:
+    """The values of the first piece with a wide turn."""
+    most = int(np.clip(_SPARE_SHARE * len(footage.times_s) / _PIECE_FRAMES, 1, _MAX_PIECES))
+    for times_s, greys in _pieces(footage, "checking the lens", most):
+        if fit := _fit(footage.corner_matrix, times_s, greys, sigmas):
+            return fit.values
+    return 0 * sigmas
+
+
+def _with_focal(footage: Footage, sigmas: np.ndarray) -> np.ndarray:
+    """The values of the piece that shows the focal length best."""
+    doubt, lens = _USABLE, 0 * sigmas
+    for times_s, greys in _pieces(footage, "finding the focal length", mask_hands=True):
+        fit = _settle_focal(footage.corner_matrix, lens[0], times_s, greys, sigmas)
+        if fit and fit.focal_sigma < doubt:
+            doubt, lens = fit.focal_sigma, fit.values
+        if doubt < _SURE:
             break
-    return best[1] / K[0, 0] or None
+    return lens
 
 
 def _settle_focal(
-    K: np.ndarray, guess: float, times_s: np.ndarray, greys: Greys
-) -> tuple[float, float]:
-    """The relative error and the value of the focal length that odometry with it confirms.
+    K: np.ndarray, guess: float, times_s: np.ndarray, greys: Greys, sigmas: np.ndarray
+) -> LensFit | None:
+    """A fit whose focal length is confirmed by odometry with it. `guess` is a logarithm.
 
     A poor guess loses the very corners that would correct it, so each result falls short. The
     secant method makes up for that.
     """
     tried, slope, last = K.copy(), -1.0, None
     for _ in range(5):
-        tried[0, 0] = tried[1, 1] = guess
-        focal, sigma = _adjust_focal(tried, *_odometry(tried, times_s, greys))
-        if sigma > 3 * _USABLE:
+        tried[:2, :2] = K[:2, :2] * np.exp(guess)
+        fit = _fit(tried, times_s, greys, sigmas)
+        if not fit or fit.focal_sigma > 3 * _USABLE:
             break
-        change = np.log(focal / guess)
+        change = fit.values[0]
         if last:
             slope = np.clip((change - last[0]) / last[1], -1, -0.3)
         step = np.clip(-change / slope, -0.5, 0.5)
-        guess, last = guess * np.exp(step), (change, step)
-        if abs(step) < max(0.04, 2 * sigma):
-            return sigma, guess
-    return np.inf, 0.0
+        fit.values[0], guess, last = guess + step, guess + step, (change, step)
+        if not 0.25 < K[0, 0] * np.exp(guess) / (2 * K[:2, 2].max()) < 2:
+            break
+        if abs(step) < max(0.04, fit.focal_sigma / 2):
+            return fit
+    return None
 
 
-def _adjust_focal(
-    K: np.ndarray, odometry: Odometry, settled: list[tuple[Keyframe, np.ndarray]]
-) -> tuple[float, float]:
-    """Bundle adjustment of the longest stretch with a free focal length; and its relative error."""
+def _fit(K: np.ndarray, times_s: np.ndarray, greys: Greys, sigmas: np.ndarray) -> LensFit | None:
+    """From the longest stretch. What it does not clearly show is left as in an ideal camera."""
+    odometry, corners = _odometry(K, times_s, greys)
     if not odometry.stretches:
-        return K[0, 0], np.inf
+        return None
     stretch = max(odometry.stretches, key=lambda stretch: stretch.end - stretch.start)
-    settled = [item for item in settled if stretch.start <= item[0].frame < stretch.end]
-    graph, values, noise, world = gtsam.NonlinearFactorGraph(), gtsam.Values(), gtsam.noiseModel, {}
-    lens = gtsam.Cal3f(K[0, 0], K[0, 2], K[1, 2])
-    for key, points in settled[:_MAX_KEYFRAMES]:
-        pose = gtsam.Pose3(key.T_world_camera)
-        loose = [1e-6] * 6 if values.empty() else [10.0] * 3 + [0.3] * 3
-        values.insert(X(key.frame), pose)
-        graph.addPriorPose3(X(key.frame), pose, noise.Diagonal.Sigmas(loose))
-        for id_, pixel, root, point in zip(*key.corners, points, strict=True):
-            world[id_] = pose.transformFrom(point), float(np.linalg.norm(point))
-            graph.add(
-                gtsam.GeneralSFMFactor2Cal3f(
-                    pixel, bundle.pixel_noise(root), X(key.frame), L(id_), _FOCAL
-                )
-            )
-    for id_, (point, distance) in world.items():
-        values.insertPoint3(L(id_), point)
-        graph.add(gtsam.PriorFactorPoint3(L(id_), point, noise.Isotropic.Sigma(3, distance)))
-    values.insert(_FOCAL, lens)
-    try:
-        with _silenced():
-            values = bundle.optimise(graph, values, 25, 1e-5)
-            variance = gtsam.Marginals(graph, values).marginalCovariance(_FOCAL)[0, 0]
-    except RuntimeError:  # GTSAM's word for a singular problem
-        return K[0, 0], np.inf
-    focal = values.atCal3f(_FOCAL).fx()
-    plausible = 0.25 < focal / (2 * K[:2, 2].max()) < 2
-    return (focal, float(variance) ** 0.5 / focal) if plausible else (K[0, 0], np.inf)
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """The factor with a free lens prints each point that a trial step puts behind a camera."""
-    kept = os.dup(1)
-    try:
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
-        yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)
+    rows, sigmas = slice(stretch.start, stretch.end), sigmas.copy()
+    wxyz = odometry.poses[rows, 3:]
+    if poses.quat_angle(wxyz[:, None], wxyz).max() < _WIDE_TURN_RAD:
+        sigmas[1:] = 0
+    if not sigmas.any():
+        return None
+    problem = LensProblem(K, times_s[rows], odometry.poses[rows], corners[rows])
+    fit = problem.solve(sigmas, 9)
+    for part in PARTS.keys() - {"focal_length"}:
+        sigmas[PARTS[part]] *= fit.shows(part)
+    return problem.solve(sigmas, 3)
 
 
 def check_pair(footage: Footage) -> None:
     """Refuse a pair whose rows do not line up, or that is the wrong way round."""
-    for frame in islice(footage.frames(), 0, _PIECE_FRAMES, 15):
+    for frame in islice(footage.frames(), 0, 150, 15):
         left, right = map(features.grey, frame.pictures)
         tracker = features.CornerTracker(footage.corner_matrix)
         tracker.advance(left, np.full_like(left, 255))

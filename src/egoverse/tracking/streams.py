@@ -1,5 +1,6 @@
 """What keeps a long video's memory flat and both cores busy."""
 
+import sys
 import tempfile
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -18,17 +19,22 @@ T = TypeVar("T")
 
 @contextmanager
 def libraries_on_one_thread() -> Iterator[None]:
-    """The stages run side by side. On such small arrays, OpenCV's and BLAS's threads only spin."""
+    """The stages run side by side. On such small arrays, OpenCV's and BLAS's threads only spin.
+
+    Python's threads take shorter turns too, or each stage would wait long after every small call.
+    """
     with needs_extra("track"):
         from threadpoolctl import threadpool_limits
 
-    before = cv2.getNumThreads()
+    before, turn_s = cv2.getNumThreads(), sys.getswitchinterval()
+    sys.setswitchinterval(3e-4)
     cv2.setNumThreads(1)
     try:
         with threadpool_limits(1):
             yield
     finally:
         cv2.setNumThreads(before)
+        sys.setswitchinterval(turn_s)
 
 
 def ahead(items: Iterator[T], count: int) -> Generator[T, None, None]:

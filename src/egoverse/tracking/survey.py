@@ -5,6 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
+from egoverse.episode.video_read import usual_rate
 from egoverse.geometry import board, cameras, poses
 from egoverse.progress import progress
 from egoverse.tracking import features, sides
@@ -35,6 +36,7 @@ class Survey:
             self._keep_scene,
             footage.rectifier.baseline_m,
             footage.imu,
+            footage.readout_s,
         )
         self.slots = np.zeros((0, 2), np.int8)
         """For each frame, which of its sightings is the left hand and which the right, or -1."""
@@ -47,7 +49,7 @@ class Survey:
         camera, look_at_s = self.footage.rectifier, -np.inf
         cues, K = np.zeros((len(self.times_s), MAX_HANDS), sides.CUE), self.footage.corner_matrix
         cues["track"] = -1
-        follower = Follower(detector, camera.K, camera.size_wh, camera.baseline_m)
+        follower = Follower(detector, camera, usual_rate(self.times_s))
         with (
             closing(ahead(self.footage.frames(), 4)) as decoded,
             closing(ahead(follower.follow(decoded), 8)) as followed,
@@ -58,10 +60,8 @@ class Survey:
                 sightings = self._keep_hands(index, frame)
                 if len(sightings):
                     cues[index, : len(sightings)] = sides.cues(list(frame.hands), sightings)
-                left, *right = map(features.grey, frame.pictures)
-                hands = [cameras.project(K, hand.rays) for hand in frame.hands.values()]
-                is_key = self.odometry.add(left, features.background(left.shape, hands), *right)
-                if is_key and not right and self.times_s[index] > look_at_s:
+                is_key = self.odometry.add(*frame.greys(K))
+                if is_key and not camera.baseline_m and self.times_s[index] > look_at_s:
                     self._find_board(index, frame.pictures[0], pattern)
                     look_at_s = self.times_s[index] + _BOARD_EVERY_S[index in self.boards]
                 yield frame
@@ -88,6 +88,8 @@ class Survey:
         camera, record = self.footage.rectifier, np.zeros(MAX_HANDS, SIGHTING)
         for slot, (number, hand) in enumerate(frame.hands.items()):
             rays = np.stack([hand.rays, frame.second_rays.get(number, hand.rays * np.nan)])
+            centres = rays.mean(axis=1, keepdims=True)
+            rays = poses.unit(centres + hand.growth * (rays - centres))
             pixels = cameras.project(camera.K, rays)
             inside = ((pixels >= 0) & (pixels < camera.size_wh)).all(axis=-1)
             record[slot] = (
@@ -95,9 +97,10 @@ class Survey:
                 rays,
                 inside,
                 hand.shape,
-                hand.relief,
+                hand.growth * hand.relief,
                 hand.score,
                 hand.rightness,
+                hand.carried,
             )
         self._sightings.append(record)
         return record[: len(frame.hands)]

@@ -20,7 +20,7 @@ from egoverse.tracking.footage import Footage
 from egoverse.tracking.person import Person
 from egoverse.tracking.survey import Survey
 
-VERSION = 1
+VERSION = 2
 _LISTED_LOSSES = 5
 
 
@@ -70,6 +70,7 @@ class Tracker:
         facts = {
             "version": VERSION,
             "detector": self._detector.name,
+            "self_calibrated": list(self._footage.self_calibrated),
             "scale": source,
             "hand_scale": hands,
             "hand_length_m": round(length_m, 4) if wearer else None,
