@@ -74,7 +74,7 @@ def test_training_drops_half_the_annotations_and_no_task():
 
 
 def moving(sign):
-    """The same state and pictures, so only words tell which way to go."""
+    """The same state and pictures, so only words tell. They repeat, to sway a random encoder."""
 
     def edit(values):
         for kind in ("obs", "cmd"):
@@ -88,9 +88,9 @@ def moving(sign):
 @pytest.mark.parametrize("source", ["prompt", "annotation"])
 def test_words_decide_the_motion_from_a_checkpoint_alone(encoder, tmp_path, source):
     for word, sign in (("left", -1), ("right", 1)):
-        words = {"task_description": f"go {word}"}
+        words = {"task_description": f"{word} " * 8}
         if source == "annotation":
-            words = {"task_description": "go", "spans": [Span(f"go {word}", 0, 12)]}
+            words = {"task_description": "go", "spans": [Span(f"{word} " * 8, 0, 12)]}
         path, options = (
             tmp_path / "data" / word,
             {"edit": moving(sign), "camera_names": ["front_1"]},
@@ -101,14 +101,14 @@ def test_words_decide_the_motion_from_a_checkpoint_alone(encoder, tmp_path, sour
     options = {"data": str(tmp_path / "data"), "model": model, "dataset": {"batch_size": 16}}
     train(tiny.config(steps=1, **options), tmp_path / "run")
     shutil.rmtree(copy)
-    last = train(tiny.config(steps=80, **options), tmp_path / "run")
+    last = train(tiny.config(steps=100, **options), tmp_path / "run")
     assert {file.suffix for file in last.rglob("*.*")} == {".json", ".yaml", ".safetensors"}
     policy = Policy.load(last)
     sample = policy.spec("eva").dataset(Checkpoint.open(last).selection("eva", "train"))[0]
     images = {"front_1": [sample["images.front_1"].permute(1, 2, 0).numpy()] * 2}
     state, texts = (
         np.stack([sample["state"]] * 2),
-        {"prompt": "go", source: ["go left", "go right"]},
+        {"prompt": "go", source: ["left " * 8, "right " * 8]},
     )
     chunks = policy.predict("eva", images, state, sample["state_mask"], 0, **texts)
     assert chunks[:, 0, 10] == pytest.approx([-0.1, 0.1], abs=0.04)
