@@ -105,6 +105,11 @@ def test_a_scale_too_small_for_everyone_is_refused():
         take(pool({("a", f"p{n}"): 1 for n in range(8)}), scale=0.01, hours=2, operators=8)
 
 
+def test_no_cell_trains_on_the_split_that_scores_it():
+    with pytest.raises(UsageError, match="'aligned', which records the rollouts' own split"):
+        design.load("sim/mixtures", ["pools.aligned.simulate=[{hours: 2, split: test}]"])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -122,6 +127,8 @@ def test_a_scale_too_small_for_everyone_is_refused():
         ("cells: {a: {p: }}\ntrain: {dataset: {filters: {lab: x}}}", "decide filters"),
         ("cells: {a: {p: }}\nname: ../up", "name"),
         ("", "cells"),
+        ("extends: demonstrators\nheld_out: {unseen: scene}", "scene is in both unseen and same"),
+        (f"extends: {['like'] * 11}", "more than 10 configs"),
     ],
 )
 def test_a_bad_config_names_its_fault(tmp_path, text, message):

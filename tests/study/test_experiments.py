@@ -1,5 +1,7 @@
 import csv
 import json
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -14,10 +16,12 @@ from egoverse.policy.checkpoint import Checkpoint
 from egoverse.policy.config import merge
 from egoverse.sim import Trial
 from egoverse.sim.rollouts import attempt
+from egoverse.sim.tasks.object_in_container import ObjectInContainer
 from egoverse.study.offline import evaluate
+from tests.conftest import isolate
 from tests.db.helpers import rerun_unshared
 from tests.factories import make_episode
-from tests.policy.tiny import TINY
+from tests.policy.tiny import TINY, at_step
 
 HOUR = 3600
 TRAIN = {**TINY, "dataset": {"batch_size": 4, "cache": False}}
@@ -43,11 +47,21 @@ def record(folder, operator, count, scene="desk", first=0):
     assert all(result.ok for result in db.add(made))
 
 
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """A home to copy."""
+    folder = tmp_path_factory.mktemp("recorded")
+    with pytest.MonkeyPatch.context() as patch:
+        isolate(patch, folder / "home")
+        for operator, count in (("p", 4), ("q", 2), ("z", 3)):
+            record(folder, operator, count)
+        record(folder, "p", 4, "kitchen")
+    return folder / "home"
+
+
 @pytest.fixture
-def config(tmp_path):
-    for operator, count in (("p", 4), ("q", 2), ("z", 3)):
-        record(tmp_path, operator, count)
-    record(tmp_path, "p", 4, "kitchen")
+def config(tmp_path, home, recorded):
+    shutil.copytree(recorded, home, dirs_exist_ok=True)
 
     def write(**changes):
         (tmp_path / "lab.yaml").write_text(yaml.safe_dump(merge(DESIGN, changes), sort_keys=False))
@@ -118,6 +132,8 @@ def test_a_design_that_the_data_cannot_fill_trains_nothing(cli, config, tmp_path
         ({"pools": {"people": {"filters": {"task": "fold"}}}}, "the pool 'people'"),
         ({"simulator": {"rollouts": 1}}, "rollouts need one robot"),
         ({"simulator": {"domains": ["ood"]}}, "unknown domain 'ood'"),
+        ({"pools": {"held_out": {"filters": {"episode_hash": "deskz0"}}}}, "at least two held-out"),
+        ({"train": {"embodiments": {"humans": {"weight": 2}}}}, "'humans', but the cells have"),
     ],
 )
 def test_a_design_that_would_mislead_is_refused(cli, config, tmp_path, changes, message):
@@ -125,10 +141,44 @@ def test_a_design_that_would_mislead_is_refused(cli, config, tmp_path, changes, 
     assert message in said and not (tmp_path / "out").exists()
 
 
+def test_first_weights_that_learnt_the_held_out_episodes_are_refused(cli, config, tmp_path):
+    everyone = config(seeds=1, held_out=None, cells={"2 h": None, "all": {"people": {}}})
+    (run,) = study(cli, everyone, tmp_path / "all")["runs"]
+    path = config(train={"init": str(tmp_path / "all" / run["folder"])})
+    said = cli("study", "run", path, "--out", tmp_path / "out", status=1).stderr
+    assert "was trained on held-out episodes, such as deskz0" in said
+
+
+def test_ctrl_c_scores_no_half_trained_run(cli, config, tmp_path, monkeypatch):
+    out, path = tmp_path / "out", config(seeds=1, cells={"2 h": {"people": {"operators": 1}}})
+    with monkeypatch.context() as patch:
+        at_step(patch, 1, lambda _: signal.raise_signal(signal.SIGINT))
+        cli("study", "run", path, "--out", out, status=1)
+    stopped = study(cli, path, out, "--seeds", 0)
+    folder = out / stopped["runs"][0]["folder"]
+    assert stopped["results"] == [] and Checkpoint.open(folder).history[-1]["step"] == 2
+    assert study(cli, path, out)["results"] and Checkpoint.open(folder).history[-1]["step"] == 4
+
+
+def test_the_other_runs_go_on_when_one_runs_out_of_memory(cli, config, tmp_path, monkeypatch):
+    faults = [RuntimeError("out of memory")]
+
+    def fail_once(_):
+        if faults:
+            raise faults.pop()
+
+    at_step(monkeypatch, 0, fail_once)
+    out = tmp_path / "out"
+    said = cli("study", "run", config(seeds=1), "--out", out, "--workers", 1, status=1).stderr
+    assert "1 of 2 runs failed" in said and "out of memory" in said
+    assert [row["cell"] for row in table(out, "results")] == ["2 h (operators=2)"]
+
+
 def test_a_run_that_diverges_is_named(cli, config, tmp_path):
     path = config(seeds=1, train={"optimizer": {"learning_rate": 1e30}})
     said = cli("study", "run", path, "--out", tmp_path / "o", "--workers", 1, status=1).stderr
-    assert "2 runs failed" in said and "2 h (operators=2), seed 0" in said and "not finite" in said
+    assert "2 of 2 runs failed" in said and "2 h (operators=2), seed 0" in said
+    assert "not finite" in said
 
 
 def test_workers_end_with_a_killed_study_which_then_goes_on(cli, config, tmp_path):
@@ -148,22 +198,25 @@ def test_workers_end_with_a_killed_study_which_then_goes_on(cli, config, tmp_pat
     assert [r["value"] for r in resumed] == pytest.approx([r["value"] for r in unbroken], rel=1e-3)
 
 
-def test_a_simulated_design_records_its_data_and_rolls_out(cli, tmp_path):
+def test_a_simulated_design_records_its_data_and_rolls_out(cli, tmp_path, monkeypatch):
     settings = {
         "extends": "sim/mixtures",
         "scale": 0.003,
         "seeds": 1,
-        "train": TRAIN,
-        "simulator": {"split": "valid", "rollouts": 1, "domains": ["out"]},
+        "train": merge(TRAIN, {"model": {"stem": {"image_queries": 2}}}),  # for its contacts
+        "simulator": {"split": "valid", "rollouts": 1, "domains": "out"},
         "cells": dict.fromkeys(["EV 8 h", "EV 8 h + ID 2 h", "EV 2 h + ID 2 h", "ID 1 h"]),
     }
     (tmp_path / "lab.yaml").write_text(yaml.safe_dump(settings))
+    study(cli, tmp_path / "lab.yaml", tmp_path / "out", "--workers", 1, "--seeds", 0)
+    monkeypatch.setattr(ObjectInContainer, "SECONDS", 8.0)  # long enough for the expert to score
     report = study(cli, tmp_path / "lab.yaml", tmp_path / "out", "--workers", 1)
     alone, both = (Checkpoint.open(tmp_path / "out" / run["folder"]) for run in report["runs"])
     assert ([s.name for s in alone.specs], len(both.specs)) == (["eva"], 2)
     assert 0.2 < report["runs"][1]["aligned_minutes"] <= 0.36
     expert = attempt("a", Trial("object_in_container", "valid", 0, "out")).points
     rows = table(tmp_path / "out", "rollouts")
+    assert expert > 0
     assert [(row["cell"], int(row["possible"])) for row in rows] == [
         *(("Robot only", expert), ("ID 2 h", expert))
     ]

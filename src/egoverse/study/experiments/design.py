@@ -21,6 +21,7 @@ MAX_CELLS, MAX_EXTENDS = 1000, 10
 Hours = Annotated[float, Field(gt=0, le=1e6)]
 Count = Annotated[int, Field(ge=1, le=10_000)]
 Column = Literal["operator", "scene", "lab"]
+_ONE_OR_MORE = pydantic.BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
 class Simulated(Config):
@@ -87,18 +88,24 @@ class HeldOut(Config):
     """The episodes that Avg-MSE is measured on. No cell trains on them."""
 
     pool: str = "held_out"
-    unseen: tuple[Column, ...] = ()
+    unseen: Annotated[tuple[Column, ...], _ONE_OR_MORE] = ()
     """Training also leaves out every episode that shares one of these with them."""
-    same: tuple[Column, ...] = ()
+    same: Annotated[tuple[Column, ...], _ONE_OR_MORE] = ()
     """Training keeps to their values of these, and has all of them."""
     frames: Count = 100
     """For each episode."""
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if both := set(self.unseen) & set(self.same):
+            raise ValueError(f"{min(both)} is in both unseen and same; 'same: []' clears that list")
+        return self
 
 
 class Rollouts(Config):
     task: str = "object_in_container"
     split: str = "valid"
-    domains: tuple[str, ...] = Field(default=("in", "out"), min_length=1)
+    domains: Annotated[tuple[str, ...], Field(min_length=1), _ONE_OR_MORE] = ("in", "out")
     rollouts: Count = 50
     """In each domain."""
 
@@ -166,7 +173,14 @@ class Design(Config):
                 f"with 'extends: DESIGN' and 'pools: {{{missing[0]}: {{filters: {{task: NAME}}}}}}'"
             )
         self._check_training()
+        self._check_split({pool for cell in cells for pool in cell.draws})
         return self
+
+    def _check_split(self, trained: set[str]) -> None:
+        split = self.simulator.split if self.simulator else None
+        for name in sorted(trained):
+            if split != "train" and any(part.split == split for part in self.pools[name].simulate):
+                raise ValueError(f"cells train on {name!r}, which records the rollouts' own split")
 
     def _check_training(self) -> None:
         config = TrainConfig.parse(self.train, "train")
@@ -208,7 +222,9 @@ def _inherit(path: Path, depth: int) -> dict[str, Any]:
             f"{path}: configs extend each other in a circle, or over {MAX_EXTENDS} deep"
         )
     names = bases if isinstance(bases, list) else [bases]
-    inherited = [_inherit(_find(str(name), path.parent), depth - 1) for name in names[:MAX_EXTENDS]]
+    if len(names) > MAX_EXTENDS:
+        raise UsageError(f"{path} extends more than {MAX_EXTENDS} configs")
+    inherited = [_inherit(_find(str(name), path.parent), depth - 1) for name in names]
     return reduce(merge, [*inherited, values])
 
 

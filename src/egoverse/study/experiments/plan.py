@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from egoverse import db
-from egoverse.data import families
-from egoverse.embodiments import Embodiment
+from egoverse.data import families, recordings
+from egoverse.embodiments import HUMAN, Embodiment
 from egoverse.errors import UsageError
 from egoverse.policy.config import TrainConfig, merge
 from egoverse.progress import progress
@@ -36,8 +36,10 @@ def plan(design: Design, out: Path, workers: int = 1) -> list[Run]:
     """
     pools, cells = Pools(design, out / "pins", workers), design.expand()
     _check_filled(pools, cells)
+    _check_held_out(pools)
     pairs = [(cell, seed) for seed in range(design.seeds) for cell in cells]
     drawn = [_draw(pools, cell, seed) for cell, seed in progress(pairs, "Drawing")]
+    _check_embodiments(design, drawn)
     offline = None
     if design.held_out and pools.held_out_pin:
         name = digest(contents(pools.held_out), design.held_out.frames)
@@ -68,6 +70,32 @@ def _check_filled(pools: Pools, cells: Sequence[Cell]) -> None:
             f"the data cannot fill {len(set(lacks.values()))} of {len(cells)} cells at a scale of "
             f"{pools.design.scale:g}. Record more, or lower --scale:\n" + "\n".join(lacks)
         )
+
+
+def _check_held_out(pools: Pools) -> None:
+    """The draws leave these episodes out, but first weights may have learnt from them."""
+    if not pools.design.held_out:
+        return
+    if len(held := pools.held_out) < 2:
+        raise UsageError("an interval for Avg-MSE needs at least two held-out episodes, not one")
+    if init := TrainConfig.parse(pools.design.train).init:
+        from egoverse.policy.checkpoint import Checkpoint
+
+        learnt = set().union(*Checkpoint.open(init).trained_on.values())
+        if seen := learnt & {*recordings(held), *held.column("episode_hash")}:
+            raise UsageError(
+                f"train.init: {init} was trained on held-out episodes, such as {min(seen)}"
+            )
+
+
+def _check_embodiments(design: Design, drawn: Sequence[Mapping[str, db.Selection]]) -> None:
+    """Options for an embodiment that a cell lacks are dropped, which would hide a misspelling."""
+    known = {family for parts in drawn for part in parts.values() for family in families(part)}
+    for name in design.train.get("embodiments", {}):
+        if Embodiment.parse(name).family not in {HUMAN, *known}:
+            raise UsageError(
+                f"train.embodiments names {name!r}, but the cells have {', '.join(sorted(known))}"
+            )
 
 
 def _draw(pools: Pools, cell: Cell, seed: int) -> dict[str, db.Selection]:

@@ -58,12 +58,15 @@ def run_study(
         with _slots(len(waiting), workers, ray) as slots:
             for run, error in progress(_finish(waiting, slots), "Runs", total=len(waiting)):
                 name = f"{run.cell.name}, seed {run.seed}"
-                failures += [f"\n  {name} ({run.job.folder}): {error}"] * bool(error)
+                if error:
+                    cause = error if isinstance(error, EgoVerseError | OSError) else repr(error)
+                    failures.append(f"\n  {name} ({run.job.folder}): {cause}")
                 log.info("%s %s", "Failed:" if error else "Finished", name)
                 report = write_report(design, runs, out)
     if failures:
         raise EgoVerseError(
-            f"{len(failures)} runs failed, and the report lacks them:{''.join(failures)}"
+            f"{len(failures)} of {len(waiting)} runs failed, and the report lacks them:"
+            + "".join(failures)
         )
     return report
 
@@ -105,7 +108,7 @@ def _here(job: Job) -> "futures.Future[None]":
     future: futures.Future[None] = futures.Future()
     try:
         future.set_result(job())
-    except (EgoVerseError, OSError) as error:
+    except Exception as error:  # noqa: BLE001 - such as a full GPU; the other runs go on
         future.set_exception(error)
     return future
 
