@@ -29,6 +29,7 @@ def heights(element, variable):
         lambda: charts.bars({ODD: {ODD: 0.5, "absent": None}}, ODD),
         lambda: charts.lines({ODD: {1: 0.5, 4: Estimate(0.2, 0.1, 0.4)}}, ODD, ODD, log_x=True),
         lambda: charts.heat_map({ODD: {"a": 1.0}, "b": {ODD: 1.0}}, ODD, ODD),
+        lambda: charts.bars_across({ODD: Estimate(0.2, 0.1, 0.4), "b": None}, ODD, muted="b"),
         lambda: charts.scatter({ODD: [(0, 1), (2, 3)], "empty": []}),
     ],
 )

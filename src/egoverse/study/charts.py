@@ -49,6 +49,8 @@ _STYLE: Any = {
     **{f"{axis}tick.{kind}.size": 0 for axis in "xy" for kind in ("major", "minor")},
 }
 _MAX_LABEL = 40
+_WIDTH = 4.8
+"""In inches. At this width the text is still legible on a phone."""
 
 
 def bars(
@@ -72,6 +74,26 @@ def bars(
     return _svg(draw, y_label, names, width)
 
 
+def bars_across(
+    values: Mapping[str, Value], label: str, *, end: float = 0, muted: str | None = None
+) -> Markup:
+    """A bar for each name, with room for its words. The axis reaches at least `end`."""
+    mean, low, high = _columns(list(values.values()))
+
+    def draw(axes: Axes) -> None:
+        y = np.arange(len(values))
+        axes.barh(y, mean, 0.62, color=[_SERIES[-(name == muted)] for name in values])
+        axes.errorbar(mean, y, xerr=(mean - low, high - mean), fmt="none", **_whisker(_INK))
+        axes.set_yticks(y, [textwrap.fill(_short(name), 20) for name in values], color=_INK)
+        axes.set(xlabel=label, ylim=(len(values) - 0.5, -0.5))
+        axes.set_xlim(0, max(end * 1.05, axes.get_xlim()[1]))
+        axes.locator_params("x", nbins=5)
+        axes.grid(False)
+        axes.grid(axis="x")
+
+    return _svg(draw, label, (), _WIDTH, 0.6 + 0.36 * len(values))
+
+
 def lines(
     series: Mapping[str, Mapping[float, Value]],
     x_label: str,
@@ -79,7 +101,7 @@ def lines(
     *,
     log_x: bool = False,
     log_y: bool = False,
-    width: float = 5.6,
+    width: float = _WIDTH,
 ) -> Markup:
     """`series[name][x]`, joined in order of x."""
     places = sorted({x for points in series.values() for x in points})
@@ -90,9 +112,10 @@ def lines(
             x = sorted(points)
             mean, low, high = _columns([points[at] for at in x])
             axes.plot(x, mean, "o-" if few else "-", color=colour, markersize=4)
-            axes.fill_between(x, low, high, color=colour, alpha=0.13, linewidth=0)
             if few:
                 axes.errorbar(x, mean, (mean - low, high - mean), fmt="none", **_whisker(colour))
+            if not few or len(series) <= 2:  # more bands than that hide each other
+                axes.fill_between(x, low, high, color=colour, alpha=0.13, linewidth=0)
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.set(xscale="log" if log_x else "linear", yscale="log" if log_y else "linear")
         for axis in (axes.xaxis, axes.yaxis):
@@ -107,7 +130,7 @@ def lines(
 
 
 def heat_map(
-    rows: Mapping[str, Mapping[str, Value]], x_label: str, y_label: str, *, width: float = 5.6
+    rows: Mapping[str, Mapping[str, Value]], x_label: str, y_label: str, *, width: float = _WIDTH
 ) -> Markup:
     """`rows[row][column]`, each cell with its number; the larger, the deeper its colour."""
     columns = list(dict.fromkeys(name for row in rows.values() for name in row))

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,7 @@ def write_report(design: Design, runs: Sequence[Run], out: Path) -> dict[str, An
         titles=TITLES,
         offline=OFFLINE,
         still=np.mean([row["still_avg_mse"] for row in raw[OFFLINE]]) if OFFLINE in raw else None,
-        charts=_charts(results),
+        charts=list(_charts(results, baseline)),
         runs=tables["runs"],
         pools=_used(runs),
         files=[f"{name}.csv" for name, rows in tables.items() if rows],
@@ -96,24 +96,37 @@ def _flat(result: Result) -> Row:
     }
 
 
-def _charts(results: dict[str, list[Result]]) -> list[tuple[str, Any]]:
+def _charts(results: dict[str, list[Result]], baseline: str) -> Iterator[tuple[str, Any]]:
     """Bars for single cells; for a grid, lines along its first setting, and with two a heat map."""
-    bars: dict[str, Any] = defaultdict(lambda: defaultdict(dict))
-    grids: dict[tuple[str, str, str], Any] = defaultdict(lambda: defaultdict(dict))
+    rolled_out = [r for test, found in results.items() if test != OFFLINE for r in found]
+    top = max((result.estimate.high for result in rolled_out), default=0)
     for test, found in results.items():
-        metric = "Avg-MSE" if test == OFFLINE else "Normalised score"
-        for result in found:
-            if not result.cell.point:
-                bars[metric][result.cell.name][TITLES[test]] = result.estimate
-                continue
-            (axis, x), *others = result.cell.point.items()
-            series = ", ".join(f"{key}={value:g}" for key, value in others) or result.cell.group
-            grids[TITLES[test], metric, axis][series][x] = result.estimate
-    made = [(metric, charts.bars(groups, metric, width=10)) for metric, groups in bars.items()]
-    for (title, metric, axis), lines in grids.items():
-        xs = sorted({x for line in lines.values() for x in line})
-        made.append((title, charts.lines(lines, axis, metric, log_x=xs[-1] >= 8 * xs[0])))
-        if len(lines) > 2:
-            rows = {name: {f"{x:g}": line.get(x) for x in xs} for name, line in lines.items()}
-            made.append((f"{title}: {metric}", charts.heat_map(rows, axis, "")))
-    return made
+        title = TITLES[test]
+        metric, end = ("Avg-MSE", 0.0) if test == OFFLINE else ("Normalised score", top)
+        if singles := {r.cell.name: r.estimate for r in found if not r.cell.point}:
+            yield title, charts.bars_across(singles, metric, end=end, muted=baseline)
+        grids = defaultdict(list)
+        for result in (result for result in found if result.cell.point):
+            # Groups with one list share a chart; with more, each needs its own.
+            axis, *others = result.cell.point
+            grids[axis, result.cell.group if others else None].append(result)
+        for (axis, group), members in grids.items():
+            heading = f"{title}: {group}" if group and len(grids) > 1 else title
+            yield from _grid(heading, members, axis, metric)
+
+
+def _grid(title: str, members: list[Result], axis: str, metric: str) -> Iterator[tuple[str, Any]]:
+    lines: dict[str, dict[float, Any]] = defaultdict(dict)
+    for result in sorted(members, key=lambda r: list(r.cell.point.values())[1:]):
+        (_, x), *others = result.cell.point.items()
+        series = ", ".join(f"{_words(key)} {value:g}" for key, value in others)
+        lines[series or result.cell.group][x] = result.estimate
+    xs, label = sorted({x for line in lines.values() for x in line}), _words(axis)
+    yield title, charts.lines(lines, label, metric, log_x=xs[-1] >= 8 * xs[0])
+    if len(lines) > 2:
+        rows = {name: {f"{x:g}": line.get(x) for x in xs} for name, line in lines.items()}
+        yield f"{title} ({metric})", charts.heat_map(rows, label, "")
+
+
+def _words(key: str) -> str:
+    return key.replace("_", " ").replace(".", " ").capitalize()
