@@ -94,6 +94,13 @@ def test_endless_points_are_normalised_by_the_labs_own_limit(run, report):
     assert {(c["mean_points"], c["score"]["value"]) for c in cells} == {(5, 0.5), (5, 1.25)}
 
 
+def test_one_robots_scores_out_of_different_limits_are_not_averaged(run, report):
+    for possible in (10, 5):
+        run(lambda *_: {"placed": 3, "emptied": 2}, "object_in_container", possible=possible)
+    scores = {(c["lab"].partition(" (")[2], c["score"]["value"]) for c in report()[0]["cells"]}
+    assert scores == {("out of 10)", 0.5), ("out of 5)", 1)}
+
+
 def test_the_files_agree_and_keep_text_as_text(run, report, tmp_path):
     odd = "=A1<script src=x>"
     words = dict.fromkeys(("failure", "notes", "stopped"), odd)

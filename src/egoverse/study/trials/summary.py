@@ -76,6 +76,7 @@ def summarise(results: Sequence[Recorded], baseline: str | None = None) -> list[
 
 
 def _summarise_task(results: list[Recorded], baseline: str | None) -> TaskSummary:
+    results = _one_scale(results)
     ranked = sorted({(result.method_rank, result.method) for result in results})
     methods = list(dict.fromkeys(method for _, method in ranked))
     pairs = [(later, earlier) for earlier, later in combinations(methods, 2)]
@@ -122,6 +123,17 @@ def _one_spelling(results: Iterable[Recorded]) -> list[Recorded]:
 
     fields = ("method", "robot", "failure", "stopped")
     return [r.model_copy(update={field: spell(r, field) for field in fields}) for r in results]
+
+
+def _one_scale(results: list[Recorded]) -> list[Recorded]:
+    """A robot's scores out of different possible points stay apart, and are not averaged."""
+    scales = Counter(site for site, _ in {(_site(r), r.possible) for r in results})
+    return [
+        r.model_copy(update={"robot": f"{r.robot} (out of {r.possible})"})
+        if scales[_site(r)] > 1
+        else r
+        for r in results
+    ]
 
 
 def _grouped(results: Iterable[Recorded], by: Callable[[Recorded], K]) -> dict[K, list[Recorded]]:

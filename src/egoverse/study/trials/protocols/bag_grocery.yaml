@@ -4,7 +4,7 @@ setup: A bag to the robot's left. Three objects to its right, from left to right
 metric: normalised_score
 points:
   opened: {text: Opening the bag}
-  bagged: {text: "Each object placed in the bag, only if in left-to-right order", most: 3}
+  bagged: {text: "Each object placed, only if in left-to-right order inside the bag", most: 3}
 failure_modes: [did not open the bag, missed the grasp, dropped an object, missed the bag, wrong order]
 objects_per_set: 3
 layouts:
