@@ -262,3 +262,16 @@ def test_a_shared_egodb_gives_the_same_choice(robot, pool, dino, tmp_path, monke
     with Server(Site(db)).in_background(Runner()) as server:
         shared = select(RemoteDB(url=server.url, token=server.site.owner_token))
         assert choose(select(robot), shared, 0.004, model=dino).verdicts == here.verdicts
+
+
+def test_the_like_design_draws_by_likeness_and_at_random(
+    cli, robot, pool, dino, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("egoverse.study.likeness.dino.DINOV3", ())
+    monkeypatch.setattr("egoverse.study.likeness.dino.DEFAULT", dino)
+    pools = (f"--set=pools.robot.source={robot}", f"--set=pools.people.source={pool}")
+    cli("study", "run", "like", *pools, "--scale", 3 * EPISODE_H, "--seeds", 0, "--out", tmp_path)
+    drawn = [set(select(pin).column("episode_hash")) for pin in tmp_path.glob("pins/*.json")]
+    chosen = choose(select(robot), select(pool), 6 * EPISODE_H).selection
+    assert len(chosen) == 6 and set(chosen.column("episode_hash")) in drawn
+    assert len({frozenset(ids) for ids in drawn if len(ids) > 6}) == 3  # one for each seed
