@@ -101,7 +101,7 @@ def rollout(
     workers = min(workers, len(trials))
     load = partial(_load, checkpoint, "cpu" if workers > 1 else None) if checkpoint else None
     work = partial(_pair, load, robot, replan_s)
-    known = possible or [first.task.MAX_POINTS] * len(trials)
+    known: Sequence[int | None] = possible or [first.task.MAX_POINTS] * len(trials)
     pairs = in_order(work, zip(trials, films, known, strict=True), workers)
     try:
         rows = [
