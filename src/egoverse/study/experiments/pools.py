@@ -38,7 +38,7 @@ class Pools:
     @cached_property
     def held_out_pin(self) -> Path | None:
         rule = self.design.held_out
-        return rule and self._folder / f"{digest(self._definition(rule.pool))}.json"
+        return self._folder / f"{digest(self._definition(rule.pool))}.json" if rule else None
 
     @cached_property
     def held_out(self) -> db.Selection:

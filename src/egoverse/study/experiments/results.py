@@ -31,7 +31,7 @@ class Result:
 
 def raw_rows(runs: Sequence[Run]) -> dict[str, list[Row]]:
     """By test: each rollout, or each held-out episode, of each finished run."""
-    rows = defaultdict(list)
+    rows: dict[str, list[Row]] = defaultdict(list)
     for run in runs:
         for test, result in run.job.results().items() if run.job.finished else ():
             label = {"cell": run.cell.name, "training_seed": run.seed}
@@ -42,7 +42,8 @@ def raw_rows(runs: Sequence[Run]) -> dict[str, list[Row]]:
 
 def summarise(cells: Sequence[Cell], baseline: str, test: str, rows: list[Row]) -> list[Result]:
     """The cells that have rows, in order."""
-    bounded, tables = test != OFFLINE, defaultdict(lambda: defaultdict(list))
+    bounded = test != OFFLINE
+    tables: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         tables[row["cell"]][row["training_seed"]].append(row)
     key = "points" if bounded else "avg_mse"

@@ -107,7 +107,8 @@ def _slots(jobs: int, workers: int | None, ray: str | None) -> Iterator[list[Slo
 def _here(job: Job) -> "futures.Future[None]":
     future: futures.Future[None] = futures.Future()
     try:
-        future.set_result(job())
+        job()
+        future.set_result(None)
     except Exception as error:  # noqa: BLE001 - such as a full GPU; the other runs go on
         future.set_exception(error)
     return future
