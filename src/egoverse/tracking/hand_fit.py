@@ -141,7 +141,7 @@ def _add_smoothness(
             _STILLEST[order] ** 2 + (_FREEDOM * nearby if adapt else _FIRST_GUESS[order] ** 2)
         )
         for i, tap in enumerate(taps):
-            cost[tap] += weight * (rate**2).sum(axis=1) / len(taps)
+            cost[tap] += weight * np.sum(rate**2, axis=1) / len(taps)
             pull[tap] += (weight * stencil[i])[:, None] * rate
             for j in range(i, order + 1):
                 coupling[j - i, tap] += weight * stencil[i] * stencil[j]
