@@ -116,6 +116,20 @@ def test_a_design_is_drawn_trained_scored_and_reported(cli, config, tmp_path):
     assert study(cli, config(train={"log_every": 1}), out)["results"] == report["results"]
 
 
+def test_other_data_under_the_same_names_is_another_run(cli, config, tmp_path):
+    def folder(source):
+        pools = {"people": {"source": source}}
+        path = config(seeds=1, held_out=None, pools=pools, cells={"2 h": None, "x": {"people": {}}})
+        return study(cli, path, tmp_path / "out", "--seeds", 0)["runs"][0]["folder"]
+
+    found = []
+    for seed, name in enumerate(("raw", "clean")):
+        make_episode(tmp_path / name / "one.zarr", frames=30, seed=seed)
+        (tmp_path / "who.yaml").write_text(f"filters: {{operator: {'pq'[seed]}}}")
+        found += [folder(name), folder("who.yaml")]
+    assert len(set(found)) == 4
+
+
 def test_a_design_that_the_data_cannot_fill_trains_nothing(cli, config, tmp_path):
     path = config(scale=60 / (2 * HOUR), cells={"Little": {"people": {"hours": 0.1}}})
     said = cli("study", "run", path, "--out", tmp_path / "out", status=1).stderr

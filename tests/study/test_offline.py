@@ -8,8 +8,8 @@ import pytest
 from egoverse import EgoVerseDataset
 from egoverse.errors import UsageError
 from egoverse.policy import Policy, train
-from egoverse.study.offline import chunk_errors, evaluate
 from egoverse.policy.sheets import PREDICTED, TRUE
+from egoverse.study.offline import chunk_errors, evaluate
 from tests.factories import make_episode
 from tests.policy import tiny
 from tests.published import edit_attributes

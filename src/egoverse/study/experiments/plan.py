@@ -14,7 +14,7 @@ from egoverse.progress import progress
 from egoverse.study.experiments import draws
 from egoverse.study.experiments.design import Cell, Design
 from egoverse.study.experiments.jobs import Job, Offline
-from egoverse.study.experiments.pools import Pools, contents, digest
+from egoverse.study.experiments.pools import Pools, contents, digest, file_digest
 
 _NO_EFFECT = {"workers", "log_every", "save_minutes", "validate_every", "wandb"}
 
@@ -154,4 +154,9 @@ def _training(
     identity = config.model_dump(mode="json", exclude_defaults=True, exclude=_NO_EFFECT)
     for own in identity["embodiments"].values():
         own["source"] = Path(own["source"]).name
+    if config.init:
+        from egoverse.policy.checkpoint import Checkpoint
+        from egoverse.policy.run_folder import WEIGHTS
+
+        identity["init"] = file_digest(Checkpoint.open(config.init).folder / WEIGHTS)
     return out / "runs" / digest(identity), config

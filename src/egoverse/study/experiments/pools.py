@@ -11,6 +11,7 @@ import numpy as np
 
 from egoverse import db
 from egoverse.data import recordings
+from egoverse.db.pins import fingerprint
 from egoverse.errors import UsageError
 from egoverse.study.experiments import draws
 from egoverse.study.experiments.design import Design, Draw, Simulated
@@ -23,7 +24,17 @@ def digest(*parts: Any) -> str:
 
 
 def contents(selection: db.Selection) -> list[list[str]]:
-    return [selection.column(name).tolist() for name in ("episode_hash", "checksum")]
+    """Its episodes and their versions. Those of a folder or a registry may have no checksum."""
+    names = ("episode_hash", "checksum", "zarr_processed_path")
+    ids, checksums, paths = (selection.column(name).tolist() for name in names)
+    if selection.stores is None:
+        return [ids, list(map(fingerprint, paths))]
+    return [ids, [checksum or path for checksum, path in zip(checksums, paths, strict=True)]]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Pools:
@@ -63,7 +74,13 @@ class Pools:
                 from egoverse.study.likeness.choosing import choose
 
                 robot = self._trainable(draw.like)
-                self._new[pin] = choose(robot, chosen, draw.hours * scale).selection
+                fit = choose(robot, chosen, draw.hours * scale).selection
+                lacking_s = 3600 * (draw.hours * scale - fit.hours)
+                if lacking_s > chosen.column("duration_s").max():
+                    raise draws.ShortfallError(
+                        f"{pool} lacks {lacking_s / 60:.1f} minutes that are like {draw.like}"
+                    )
+                self._new[pin] = fit
             else:
                 self._new[pin] = draws.spend(chosen, draw, scale, seed)
         return self._new[pin]
@@ -84,7 +101,13 @@ class Pools:
 
     def _definition(self, name: str) -> Any:
         pool = self.design.pools[name]
-        return pool, self.design.scale if pool.simulate else None
+        if pool.source and (path := Path(pool.source).expanduser()).is_file():
+            return pool, file_digest(path)
+        if pool.simulate:
+            from egoverse.sim import VERSION
+
+            return pool, self.design.scale, VERSION
+        return pool
 
     def _trainable(self, name: str) -> db.Selection:
         """The pool without what it, or the design, holds out."""

@@ -3,9 +3,9 @@ scale: 0.25
 simulator: {split: test, domains: [in, out], rollouts: 50}
 train:
   preset: small
-  steps: 5000
+  steps: 7000
   model: {vision: {weights: null}}
-  sharing: {contacts: 0.1, hand_views: true, surfaces: 0.5}
-  embodiments: {human: {grasp: true, batch_size: 16, weight: 0.4}}
+  sharing: {contacts: 0.1, hand_views: true, surfaces: 0.3}
+  embodiments: {human: {grasp: true, batch_size: 16, weight: 0.2}}
 pools:
   robot: {simulate: [{who: a, hours: 1.2}]}
