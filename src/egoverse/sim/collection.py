@@ -99,7 +99,7 @@ def _already_there(first: Trial, suffix: str, db: EgoDB) -> dict[str, float]:
     own = re.compile(rf"{re.escape(before)}-(\d+){re.escape(after + suffix)}")
     wanted = {"episode_hash": {"contains": after + suffix}, "status": "ready", "lab": "sim"}
     return {
-        row["episode_hash"]: row["num_frames"] / row["fps"]
+        row["episode_hash"]: row["duration_s"]
         for row in db.rows(wanted)
         if (match := own.fullmatch(row["episode_hash"])) and int(match[1]) >= first.seed
     }

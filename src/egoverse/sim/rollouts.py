@@ -53,7 +53,7 @@ def attempt(
     video: Path | None = None,
     replan_s: float = REPLAN_S,
 ) -> Outcome:
-    """One rollout. A policy gets pictures, joints and the instruction; without one, the expert acts."""
+    """A policy gets pictures, joints and the instruction; with none, the expert acts."""
     robot = SimulatedRobot(robot_name, trial)
     driver = _follower(policy, robot, trial, replan_s) if policy else Expert(robot)
     task, ticks = robot.task, 0
