@@ -50,7 +50,7 @@ def _rank(environment, config, out, mishap, pipe):
         mishap[0](*mishap[1:])
     try:
         pipe.send(train(config, out))
-    except (EgoVerseError, KeyboardInterrupt) as error:
+    except (EgoVerseError, OSError, KeyboardInterrupt) as error:
         pipe.send(repr(error))
 
 
@@ -75,6 +75,15 @@ def signal_at_step(number, kind, whole_group):
 
 def spoil_at_step(number, name):
     tiny.at_step(pytest.MonkeyPatch(), number, lambda b: b[name]["actions"].fill_(float("inf")))
+
+
+def lose_pictures_at_step(number):
+    patch = pytest.MonkeyPatch()
+
+    def gone(*_):
+        raise OSError("the disk has gone")
+
+    tiny.at_step(patch, number, lambda _: patch.setattr("egoverse.data.reader.read_item", gone))
 
 
 def refuse_statistics():

@@ -51,6 +51,23 @@ def test_a_text_is_encoded_once_whatever_its_batch(encoder):
     assert torch.equal(TextEncoder(encoder).encode(["go left"], [""])[0], both[0])
 
 
+def test_an_encoder_no_longer_reads_its_files_once_loaded(encoder, tmp_path):
+    """On NFS, a mapped file that another machine removes kills its reader."""
+    text = TextEncoder(shutil.copytree(encoder, tmp_path / "copy"))
+    with (tmp_path / "copy" / "model.safetensors").open("r+b") as file:
+        file.write(bytes((encoder / "model.safetensors").stat().st_size))
+    assert torch.equal(*(own.encode(["go left"], [""]) for own in (text, TextEncoder(encoder))))
+
+
+def test_t5_encodes_without_its_decoder_and_again_from_its_copy(encoder, tmp_path):
+    sizes = {"d_model": 16, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+    transformers.T5Model(transformers.T5Config(vocab_size=8, **sizes)).save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(encoder).save_pretrained(tmp_path)
+    (text := TextEncoder(tmp_path)).save(tmp_path / "copy")
+    first, again = (own.encode(["go"], ["left"]) for own in (text, TextEncoder(tmp_path / "copy")))
+    assert first.shape == (1, 2, 16) and torch.equal(first, again)
+
+
 def test_a_published_encoder_gives_its_documented_similarities():
     try:
         text = TextEncoder("sentence-transformers/all-MiniLM-L6-v2")

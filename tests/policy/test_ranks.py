@@ -117,6 +117,15 @@ def test_a_run_killed_again_and_again_reaches_the_same_weights(data, tmp_path):
     assert sorted(last.parent.iterdir()) == checkpoints(run)
 
 
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_batch_that_cannot_be_read_loses_no_step(data, tmp_path, size):
+    config = tiny.config(data=data, steps=5)
+    for message in srun(size, config, tmp_path / "broken", (launches.lose_pictures_at_step, 2)):
+        assert "the disk has gone" in message
+    assert read_history(tmp_path / "broken")[-1]["step"] == 3
+    assert_identical(*(srun(size, config, tmp_path / run)[0] for run in ("broken", "whole")))
+
+
 def test_every_rank_stops_for_one_ranks_fault(data, tmp_path):
     config = tiny.config(data=data, save_minutes=0)
     for message in srun(2, config, tmp_path / "a", (launches.spoil_at_step, 2, "eva")):

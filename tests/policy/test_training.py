@@ -122,6 +122,12 @@ def test_an_estimate_writes_nothing_and_is_near_the_true_size(run, data, tmp_pat
     assert said == pytest.approx((KEPT + 1) * written / 1e6, 0.05) and "Time: about" in caplog.text
 
 
+def test_an_estimate_covers_every_way_of_sharing(data, tmp_path):
+    sharing = {"contacts": 0.1, "hand_views": True, "surfaces": 0.5}
+    config = tiny.config(data=data, sharing=sharing, model={"stem": {"image_queries": 2}})
+    assert estimate(config, tmp_path) > 0
+
+
 def test_a_run_that_cannot_fit_its_disk_does_not_start(data, tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(UsageError, match="checkpoints need"):

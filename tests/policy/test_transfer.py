@@ -10,6 +10,7 @@ from egoverse.policy import Policy, train
 from egoverse.policy.checkpoint import Checkpoint
 from egoverse.policy.ranks import Ranks
 from egoverse.policy.start import Start
+from tests.factories import make_episode
 from tests.policy import tiny
 
 
@@ -55,6 +56,16 @@ def test_frozen_parts_stay_through_a_resume_and_new_ones_learn(
     assert {n for n in same if "trained" not in n} == {n for n in last if re.search(kept, n)}
     pretrained = tiny.weights(people)
     assert all(torch.equal(last[name], pretrained[name]) for name in last if re.search(kept, name))
+
+
+def test_a_head_is_not_frozen_for_an_arm_that_it_never_learnt(data, tmp_path):
+    right = train(tiny.config(data=data, embodiments={"eva": {}}, steps=1), tmp_path / "right")
+    make_episode(tmp_path / "both" / "a.zarr", "eva_bimanual", frames=20)
+    tuning = {"embodiments": {"eva": {}}, "init": str(right), "freeze": "heads"}
+    with pytest.raises(UsageError, match=r"never learnt left\.x"):
+        Start.new(tiny.config(data=str(tmp_path / "both"), **tuning), tmp_path / "run", Ranks())
+    same_arm = Start.new(tiny.config(data=data, **tuning), tmp_path / "run", Ranks())
+    assert "decoder0.out.weight" in same_arm.checkpoint.frozen
 
 
 def test_episodes_of_pretraining_never_count_as_held_out(data, people, tmp_path):

@@ -43,6 +43,8 @@ class TextEncoder:
             )
             if lacking := [key for key in report["missing_keys"] if "pooler" not in key]:
                 raise ValueError(f"it has no weights for {min(lacking)}")
+            for tensor in (*self._model.parameters(), *self._model.buffers()):
+                tensor.data = tensor.data.clone()  # it maps a file that the run will remove
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(
                 source, trust_remote_code=False
             )

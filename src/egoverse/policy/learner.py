@@ -1,5 +1,6 @@
 """One optimisation step, and all the state that the next one depends on."""
 
+import inspect
 import logging
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -23,9 +24,8 @@ from egoverse.policy.surfaces import resurface
 log = logging.getLogger(__name__)
 
 _INPUTS = ("state", "state_mask", "actions", "mask", "language", "contacts", IMAGES)
-_KEEP_BUFFERS: dict[str, Any] = {
-    "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers": False
-}
+_RENAMED = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+_KEEP_BUFFERS: dict[str, Any] = {"forward_sync_buffers" if _RENAMED else "broadcast_buffers": False}
 
 
 def learning_rate(config: OptimizerConfig, step: int, done: float) -> float:
@@ -86,7 +86,7 @@ class Objective(nn.Module):
 class Learner:
     """However many ranks share a batch, they compute the step of one process.
 
-    Only dropout and `sharing` differ, since they work on a rank's own part.
+    Only dropout, contacts and surfaces differ, since they work on a rank's own part.
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from egoverse.errors import EgoVerseError
+
+log = logging.getLogger(__name__)
 
 _TORCHRUN = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
 # The step's count: a batch script has SLURM_NTASKS too, but is one process.
@@ -48,6 +51,8 @@ class Ranks:
         if ranks.device.type == "cuda":
             torch.cuda.set_device(ranks.device)
         if not dist.is_initialized():
+            if ranks.leads:
+                log.info("Waiting until all %d processes of this launch have started", ranks.size)
             backend = "nccl" if ranks.device.type == "cuda" else "gloo"
             store = _store(run, ranks.size)
             dist.init_process_group(backend, store=store, world_size=ranks.size, rank=ranks.rank)

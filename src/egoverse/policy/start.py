@@ -56,7 +56,9 @@ class Start:
                 replace(spec, stats=dataset.stats(config.model.relative))
                 for spec, dataset in zip(specs, datasets, strict=True)
             )
-            specs = tuple(map(earlier.keep_statistics, specs)) if earlier else specs
+            if earlier:
+                earlier.check_heads(model, specs, frozen)
+                specs = tuple(map(earlier.keep_statistics, specs))
             for spec in specs:
                 model.adapters[spec.name].normalise_by(spec.stats)
         groups, folder = corpus.mixture.groups, run_folder.handover(run)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from egoverse.data import contacts as contact_points
 from egoverse.embodiments import HUMAN, ActionLayout, Rotation
 from egoverse.episode.keys import FRONT, IMAGES
 from egoverse.policy.config import ModelConfig
@@ -17,7 +18,7 @@ def spec(name: str, model: ModelConfig, rotation: Rotation = "6d") -> Spec:
     return Spec(name, layout, cameras, *sizes, "camera", unit_stats(layout))
 
 
-def batch(spec: Spec, count: int) -> dict[str, Tensor]:
+def batch(spec: Spec, count: int, contacts: bool = False) -> dict[str, Tensor]:
     """Random values, in the shapes and memory order of the loader's."""
     width, pictures = spec.layout.width, (count, spec.image_size, spec.image_size, 3)
     return {
@@ -26,6 +27,7 @@ def batch(spec: Spec, count: int) -> dict[str, Tensor]:
             for camera in spec.cameras
         },
         **({"language": torch.rand(count, 2, spec.text_width)} if spec.text_width else {}),
+        **({contact_points.KEY: torch.rand(count, *contact_points.SHAPE)} if contacts else {}),
         "state": torch.randn(count, width) / 2,
         "state_mask": torch.ones(count, width, dtype=torch.bool),
         "actions": torch.randn(count, spec.steps, width),

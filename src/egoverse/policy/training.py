@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import filelock
 import torch
@@ -75,9 +75,9 @@ def estimate(config: TrainConfig, out: str | Path) -> float:
                 if last
                 else Start.new(config, run, ranks, measure=False)
             )
-        sizes = start.corpus.mixture.batch_sizes
+        sizes, contacts = start.corpus.mixture.batch_sizes, bool(config.sharing.contacts)
         batches = {
-            spec.name: synthetic.batch(spec, sizes[spec.name] // ranks.size)
+            spec.name: synthetic.batch(spec, sizes[spec.name] // ranks.size, contacts)
             for spec in start.checkpoint.specs
         }
         learner = start.learner(ranks)
@@ -121,11 +121,11 @@ class _Run:
         shown = {"total": total, "initial": self.step, "disable": None if self.boards else True}
         with progress(None, "Training", unit="step", **shown) as bar, deferred_interrupt() as asked:
             while True:
-                batches = _next(loader, asked)
-                self.seconds, stop = self.ranks.highest(time.monotonic() - started, asked.is_set())
+                batches, fault = _next(loader, asked)
+                wanted = asked.is_set() or fault is not None
+                self.seconds, stop = self.ranks.highest(time.monotonic() - started, wanted)
                 if stop:
-                    self._save(announce=True)
-                    raise KeyboardInterrupt
+                    self._stop(fault)
                 done = self._learn(batches)
                 bar.update()
                 if self.step % config.log_every == 0:
@@ -136,6 +136,14 @@ class _Run:
                     self._validate()
                 if done >= 1:
                     return run_folder.checkpoint(self.folder, self.step)
+
+    def _stop(self, fault: Exception | None) -> NoReturn:
+        """Between two steps, for a signal or for a batch that some rank could not read."""
+        self._save(announce=True)
+        with self.ranks.together():
+            if fault:
+                raise fault
+        raise KeyboardInterrupt
 
     def _announce(self) -> None:
         learner, ranks = self.learner, self.ranks
@@ -228,13 +236,13 @@ class _Run:
         )
 
 
-def _next(loader: Iterator[Any], interrupted: threading.Event) -> Any:
+def _next(loader: Iterator[Any], interrupted: threading.Event) -> tuple[Any, Exception | None]:
+    """The batches, or else the fault, which must wait until the run has saved."""
     try:
-        return None if interrupted.is_set() else next(loader)
-    except (RuntimeError, OSError, EOFError):  # the signal also reached the loader's workers
-        if not interrupted.is_set():
-            raise
-        return None
+        return None if interrupted.is_set() else next(loader), None
+    except (EgoVerseError, OSError, RuntimeError, EOFError) as error:
+        # After a signal, it says only that the signal also reached the loader's workers.
+        return None, None if interrupted.is_set() else error
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields, replace
+from itertools import compress
 
 import numpy as np
 import torch
@@ -88,6 +89,27 @@ class Pretrained:
         share = sum(sizes.get(name, 0) for name in copied) / sum(sizes.values())
         log.info("Starting from %s: %.0f%% of the weights", self.checkpoint.folder, 100 * share)
         return copied
+
+    def check_heads(self, model: Model, specs: Sequence[Spec], frozen: Collection[str]) -> None:
+        """Refuse a frozen head that has a column of these data, but never met it in training."""
+        sources = dict(self._pairs(model, specs))
+        names = {module: name for name, module in model.named_modules()}
+        for spec in specs:
+            head, state = model.heads[spec.name], spec.stats.state
+            if f"{names[head]}.out.weight" not in frozen:
+                continue
+            learnt = {
+                column
+                for old in self.checkpoint.specs
+                if self._model.heads[old.name] is sources[head]
+                for column in compress(old.layout.columns, self._model.adapters[old.name].trained)
+            }
+            present = compress(spec.layout.columns, (state.minimum != 0) | (state.maximum != 0))
+            if new := [column for column in present if column not in learnt]:
+                raise UsageError(
+                    f"freeze: {self.checkpoint.folder} never learnt {new[0]}, which these "
+                    f"{spec.name} episodes have. Leave out 'heads', or its weights stay random"
+                )
 
     def _pairs(self, model: Model, specs: Sequence[Spec]) -> Iterator[tuple[nn.Module, nn.Module]]:
         new, old = model.encoder, self._model.encoder
