@@ -40,3 +40,4 @@ def test_a_gpu_trains_compiled_as_eager_and_predicts_as_a_cpu(data, tmp_path):
         single = {camera: pictures[row] for camera, pictures in images.items()}
         chunks = [policy.predict("eva", single, state[row], seed=row) for policy in policies]
         np.testing.assert_allclose(*chunks, atol=1e-2)
+    train(tiny.config(data=data, init=str(runs[0])), tmp_path / "beside the policy's graph")

@@ -192,6 +192,15 @@ def test_the_command_resumes_from_the_stored_config(run, tmp_path, cli):
     assert cli("train", "--out", copy, "--steps", 5).stdout.strip().endswith("step-000000005")
 
 
+def test_a_setting_that_every_embodiment_overrides_is_refused(tmp_path):
+    file, own = tmp_path / "config.yaml", {"human": {"filters": {"lab": "a"}}, "eva": {}}
+    file.write_text(tiny.config(embodiments=own).model_dump_json())
+    with pytest.raises(UsageError, match=r"set embodiments\.human\.batch_size"):
+        resolve(tmp_path / "run", file, {}, ["dataset.batch_size=8"])
+    config = resolve(tmp_path / "run", file, {}, ["dataset.filters.scene=b", "dataset.cache=false"])
+    assert config.options("human").filters == {"lab": "a", "scene": "b"}
+
+
 def test_options_override_the_file_and_the_file_the_preset(tmp_path):
     file = tmp_path / "config.yaml"
     file.write_text("preset: small\nsteps: 9\nseed: 3\noptimizer: {learning_rate: 1e-3}\n")

@@ -68,6 +68,14 @@ def test_a_head_is_not_frozen_for_an_arm_that_it_never_learnt(data, tmp_path):
     assert "decoder0.out.weight" in same_arm.checkpoint.frozen
 
 
+def test_other_actions_than_pretrainings_are_named(data, people, tmp_path, caplog):
+    caplog.set_level("WARNING", "egoverse")
+    for own, said in (({}, 0), ({"rotation": "quat", "window_s": 0.5}, 1)):
+        config = tiny.config(data=data, embodiments={"human": own}, init=str(people))
+        Start.new(config, tmp_path, Ranks(), measure=False)
+        assert caplog.text.count("not 0.5; rotation 6d, not quat") == len(caplog.records) == said
+
+
 def test_episodes_of_pretraining_never_count_as_held_out(data, people, tmp_path):
     robot = train(tiny.config(data=data, embodiments={"eva": {}}, init=str(people)), tmp_path / "a")
     own = {"human": {"mode": "train", "holdout": {"scene": "b"}}}

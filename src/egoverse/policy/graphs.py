@@ -11,6 +11,9 @@ Inputs = Mapping[str, Tensor]
 class Graphed:
     """`work`, recorded once for inputs of these shapes, with TF32 products. Not thread-safe."""
 
+    # Recording makes tensors in the GPU's generator, which a later training run must update.
+    @torch.inference_mode(False)
+    @torch.no_grad()
     def __init__(
         self, work: Callable[[Inputs], Tensor], example: Inputs, device: torch.device
     ) -> None:

@@ -41,7 +41,22 @@ def resolve(
     if isinstance(init := values.get("init"), str):
         earlier = read_yaml((last or run_folder.find(init)) / run_folder.CONFIG)
         values = merge({key: earlier[key] for key in ("preset", "model") if key in earlier}, values)
-    return TrainConfig.parse(values, file if file and not given else "config")
+    config = TrainConfig.parse(values, file if file and not given else "config")
+    if not last:
+        _check_effect(config, given.get("dataset", {}))
+    return config
+
+
+def _check_effect(config: TrainConfig, keys: Collection[str]) -> None:
+    """A checkpoint's config spells out every key for each embodiment, which `dataset` loses to."""
+    for key in keys if config.embodiments else ():
+        wanted = getattr(config.dataset, key)
+        used = (getattr(own, key) for own in config.embodiments.values())
+        if not isinstance(wanted, dict) and wanted not in used:
+            raise UsageError(
+                f"--set dataset.{key} would do nothing, since every embodiment has its own; "
+                f"set embodiments.{next(iter(config.embodiments))}.{key}"
+            )
 
 
 def setting(text: str) -> dict[str, Any]:

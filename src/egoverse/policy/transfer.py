@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from itertools import compress
 
 import numpy as np
@@ -71,6 +71,8 @@ class Pretrained:
     @torch.no_grad()
     def copy_into(self, model: Model, specs: Sequence[Spec]) -> set[str]:
         """Returns the names of the tensors that were copied whole."""
+        for spec in specs:
+            self._warn_of_changes(spec)
         if model.encoder.language and not self._model.encoder.language:
             model.encoder.language.mute()
         names = {module: name for name, module in model.named_modules()}
@@ -110,6 +112,20 @@ class Pretrained:
                     f"freeze: {self.checkpoint.folder} never learnt {new[0]}, which these "
                     f"{spec.name} episodes have. Leave out 'heads', or its weights stay random"
                 )
+
+    def _warn_of_changes(self, spec: Spec) -> None:
+        if (old := self._specs.get(Embodiment.parse(spec.name).family)) is None:
+            return
+        before, after = (
+            {"frame": own.frame, "window_s": own.window_s} | asdict(own.layout)
+            for own in (old, spec)
+        )
+        if changes := [f"{k} {v}, not {after[k]}" for k, v in before.items() if v != after[k]]:
+            log.warning(
+                "%s was pretrained with %s, so it must relearn its actions; --init takes no "
+                "dataset options from the checkpoint",
+                *(spec.name, "; ".join(changes)),
+            )
 
     def _pairs(self, model: Model, specs: Sequence[Spec]) -> Iterator[tuple[nn.Module, nn.Module]]:
         new, old = model.encoder, self._model.encoder
