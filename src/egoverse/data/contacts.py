@@ -58,7 +58,8 @@ def _grip(episode: Episode, side: str) -> tuple[np.ndarray, np.ndarray, np.ndarr
             return None
         points, seen = episode.keypoints(side)
         tips = hand.TIPS[:2]
-        return points[:, tips].mean(axis=1), hand.grasp(points)[:, 0], seen[:, tips].all(axis=1)
+        both = seen[:, tips[0]] & seen[:, tips[1]]
+        return points[:, tips].mean(axis=1), hand.grasp(points)[:, 0], both
     names = [f"{side}.cmd_{kind}" for kind in ("gripper", "fingertips")]
     if f"{side}.obs_ee_pose" not in episode or not (
         name := next(filter(episode.__contains__, names), "")

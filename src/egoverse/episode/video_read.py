@@ -1,10 +1,13 @@
 """Reading videos as cameras write them: turned, of variable rate, or cut short."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
@@ -24,6 +27,7 @@ _OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, by their H.273 codes
 _BT709 = 1
+_TONE_MAPPING = threading.Lock()
 
 
 def stored_size(size_wh: tuple[int, int]) -> tuple[int, int]:
@@ -174,17 +178,20 @@ def _decode(container: InputContainer, path: Path, whole: bool) -> Iterator[av.V
 
 
 def _to_rgb(scaler: VideoReformatter, frame: av.VideoFrame, width: int, height: int) -> np.ndarray:
-    sdr = _BT709 if frame.color_trc in _HDR_TRANSFERS else None
-    return scaler.reformat(
-        frame,
-        width,
-        height,
-        "rgb24",
-        interpolation="AREA",
-        dst_color_trc=sdr,
-        dst_color_primaries=sdr,
-        threads=1,
-    ).to_ndarray()
+    hdr = frame.color_trc in _HDR_TRANSFERS
+    kind = "yuv444p10le" if hdr else "rgb24"
+    small = scaler.reformat(frame, width, height, kind, interpolation="AREA", threads=1)
+    if hdr:  # after shrinking, since the colours of each pixel cost more than the rest
+        with _TONE_MAPPING:
+            sdr: Any = {"dst_color_trc": _BT709, "dst_color_primaries": _BT709}
+            small = _tone_mapper(width, height).reformat(small, format="rgb24", threads=1, **sdr)
+    return small.to_ndarray()
+
+
+@lru_cache(maxsize=4)
+def _tone_mapper(width: int, height: int) -> VideoReformatter:
+    """Kept, because FFmpeg takes seconds to make its table of colours for each size."""
+    return VideoReformatter()
 
 
 def _recorded_at(container: InputContainer) -> datetime | None:

@@ -67,8 +67,7 @@ def collect(
     db.check_store()
     suffix = f"-{who}-{fps}fps" + f"-{tracker}" * (tracker != "good")
     known = _already_there(first, suffix, db)
-    trials = (replace(first, seed=seed) for seed in itertools.count(first.seed))
-    trials, ahead = itertools.tee(trials)
+    trials, ahead = itertools.tee(replace(first, seed=n) for n in itertools.count(first.seed))
     new = (trial for trial in ahead if trial.name + suffix not in known)
     if 60 * minutes - sum(known.values()) < _WORTH_WORKERS_S:
         workers = 1
