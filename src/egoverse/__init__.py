@@ -1,7 +1,8 @@
 """Egocentric human recordings in, one queryable dataset and co-trained robot policies out."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from egoverse.lazy import lazy_names
 
 if TYPE_CHECKING:
     from egoverse.data import EgoVerseDataset, Mixture
@@ -20,9 +21,4 @@ __all__ = [
 
 # Names load on first use, so that the command line starts fast and only training needs PyTorch.
 _HOMES = {"EgoVerseDataset": "data", "Mixture": "data", "EgoVerseError": "errors"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'egoverse' has no attribute {name!r}")
-    return getattr(import_module(f"egoverse.{_HOMES.get(name, 'episode')}"), name)
+__getattr__ = lazy_names(__name__, dict.fromkeys(__all__, "episode") | _HOMES)

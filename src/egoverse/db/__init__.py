@@ -1,7 +1,8 @@
 """EgoDB: the catalog, the object store, selections and processing jobs."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from egoverse.lazy import lazy_names
 
 if TYPE_CHECKING:
     from egoverse.db.adding import Added, add, add_pieces
@@ -35,9 +36,4 @@ _HOMES = {
     "select": "selecting",
     "sync": "syncing",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'egoverse.db' has no attribute {name!r}")
-    return getattr(import_module(f"egoverse.db.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

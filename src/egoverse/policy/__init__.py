@@ -1,9 +1,8 @@
 """The model, training, checkpoints, inference and serving."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from egoverse.extras import needs_extra
+from egoverse.lazy import lazy_names
 
 if TYPE_CHECKING:
     from egoverse.policy.checkpoint import read_history
@@ -13,17 +12,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Policy", "TrainConfig", "estimate", "read_history", "train"]
 
-_MODULES = {
+_HOMES = {
     "Policy": "inference",
     "TrainConfig": "config",
     "estimate": "training",
     "read_history": "checkpoint",
     "train": "training",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with needs_extra("train"):
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES, "train")
