@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+EGODB_SETTINGS = tuple(f"EGOVERSE_{name}" for name in ("HOME", "DB", "STORE", "URL", "TOKEN"))
+"""The environment variables that say which EgoDB is meant."""
+
 
 def home() -> Path:
     """The folder of the embedded EgoDB: `EGOVERSE_HOME`, by default `~/.egoverse`."""

@@ -15,6 +15,7 @@ from egoverse.atomic import write_text
 from egoverse.db import EgoDB, Selection, select
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
+from egoverse.settings import EGODB_SETTINGS
 
 with needs_extra("sim"):
     from egoverse.policy import TrainConfig, read_history, train
@@ -23,7 +24,6 @@ with needs_extra("sim"):
 log = logging.getLogger(__name__)
 
 TASK, ROBOT, FPS = "object_in_container", "a", 10
-_EGODB_SETTINGS = ("EGOVERSE_HOME", "EGOVERSE_DB", "EGOVERSE_STORE", "EGOVERSE_URL")
 _OUTPUTS = ("egodb", "run", "rollouts", "report.html", "report.json")
 _ROLLOUT_COST = 1.1
 """A rollout takes about as long as collecting this many minutes."""
@@ -125,7 +125,7 @@ def _describe(selection: Selection) -> dict[str, Any]:
 @contextmanager
 def _own_egodb(home: Path) -> Iterator[EgoDB]:
     """Training reads the configured EgoDB, so configure this one for a while."""
-    before = {name: os.environ.pop(name) for name in _EGODB_SETTINGS if name in os.environ}
+    before = {name: os.environ.pop(name) for name in EGODB_SETTINGS if name in os.environ}
     os.environ["EGOVERSE_HOME"] = str(home)
     try:
         with closing(EgoDB()) as db:

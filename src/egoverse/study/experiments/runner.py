@@ -13,6 +13,7 @@ from egoverse.db.runners import join_ray
 from egoverse.errors import EgoVerseError, UsageError, check_choice
 from egoverse.processes import process_pool, usable_cores
 from egoverse.progress import progress
+from egoverse.settings import EGODB_SETTINGS
 from egoverse.study.experiments.design import Design
 from egoverse.study.experiments.jobs import Job
 from egoverse.study.experiments.plan import Run, plan
@@ -20,13 +21,6 @@ from egoverse.study.experiments.report import write_report
 
 log = logging.getLogger(__name__)
 
-_EGODB_SETTINGS = (
-    "EGOVERSE_HOME",
-    "EGOVERSE_DB",
-    "EGOVERSE_STORE",
-    "EGOVERSE_URL",
-    "EGOVERSE_TOKEN",
-)
 
 Slot = Callable[[Job], "futures.Future[None]"]
 """Starts a job, once its last has ended."""
@@ -135,7 +129,7 @@ def _on_ray(address: str, stack: ExitStack) -> Slot:
     task = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=1, scheduling_strategy="SPREAD")(
         _elsewhere
     )
-    settings = {name: os.environ[name] for name in _EGODB_SETTINGS if name in os.environ}
+    settings = {name: os.environ[name] for name in EGODB_SETTINGS if name in os.environ}
     return lambda job: task.remote(job, settings).future()
 
 
