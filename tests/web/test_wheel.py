@@ -3,11 +3,10 @@
 import os
 import signal
 import subprocess
-import sys
 
-import pytest
 from playwright.sync_api import expect
 
+from tests.installed import install
 from tests.web.helpers import add_episode
 
 MARKS = {
@@ -21,21 +20,13 @@ MARKS = {
 }
 
 
-@pytest.fixture
-def installed(pytestconfig, tmp_path):
-    """A folder that holds the package alone. Its dependencies are this environment's."""
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=pytestconfig.rootpath, check=True, capture_output=True)
-    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile"]
-    subprocess.run([*install, "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
-    return tmp_path / "site"
-
-
-def test_an_installed_wheel_serves_every_page_by_itself(installed, embedded, browser, tmp_path):
+def test_an_installed_wheel_serves_every_page_by_itself(embedded, browser, tmp_path):
     add_episode(embedded, tmp_path, "e1")
-    (installed / "egoverse/web/static/proof.txt").write_text("from the wheel")
-    command = [sys.executable, installed / "bin/egoverse", "web", "--port", "0", "--no-worker"]
-    names = {**os.environ, "PYTHONPATH": str(installed), "PATH": ""}
+    programs = install(tmp_path / "venv", "web")
+    (static,) = programs.parent.glob("lib/*/site-packages/egoverse/web/static")
+    (static / "proof.txt").write_text("from the wheel")
+    command = [programs / "egoverse", "web", "--port", "0", "--no-worker"]
+    names = {**os.environ, "PATH": ""}
     with subprocess.Popen(command, env=names, cwd=tmp_path, stdout=subprocess.PIPE) as server:
         try:
             link = server.stdout.readline().decode().strip()

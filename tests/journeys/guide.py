@@ -1,0 +1,64 @@
+"""Follows a guide in docs/guides as it is written, in the environment that it installs."""
+
+import os
+import re
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+
+from tests.installed import ROOT, install
+
+_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+class Guide:
+    """`swaps` replaces words that a reader replaces too, such as an address or a step count."""
+
+    def __init__(self, name, folder, swaps=()):
+        text = (ROOT / "docs/guides" / f"{name}.md").read_text(encoding="utf-8")
+        sections = (part.partition("\n") for part in text.split("\n## ")[1:])
+        self._blocks = {heading: _BLOCK.findall(body) for heading, _, body in sections}
+        self.folder, self.swaps = folder / "mis datos 数据", dict(swaps)
+        self.folder.mkdir(parents=True)
+        extras = re.search(r"pip install [^\[\n]*\[(.*?)\]", text)
+        self.bin = install(folder / "venv", *(extras[1].split(",") if extras else ()))
+        self.env = {**os.environ, "PATH": f"{self.bin}{os.pathsep}{os.environ['PATH']}"}
+        self.env.pop("PYTHONPATH", None)
+
+    def block(self, heading, number=0, language="sh"):
+        code = [code for kind, code in self._blocks[heading] if kind == language][number]
+        for old, new in self.swaps.items():
+            code = code.replace(old, str(new))
+        return code
+
+    def shell(self, script):
+        """Its standard output. Every command must succeed."""
+        with self._start(script, subprocess.PIPE) as process:
+            output, errors = process.communicate()
+        assert process.returncode == 0, f"{script}\n{output}\n{errors}"
+        return output
+
+    def run(self, heading, number=0):
+        return self.shell(self.block(heading, number))
+
+    def serve(self, heading, number=0):
+        """A context in which a block keeps running, as in a terminal of its own."""
+        return self._start(self.block(heading, number), None)
+
+    @contextmanager
+    def _start(self, script, errors):
+        with subprocess.Popen(
+            ["bash", "-euo", "pipefail", "-c", script],
+            cwd=self.folder,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            process_group=0,
+        ) as process:
+            try:
+                yield process
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGTERM)
