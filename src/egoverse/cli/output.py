@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
+from unicodedata import category, east_asian_width
 
 import click
 
@@ -19,15 +20,24 @@ def print_json(value: Any) -> None:
 
 def plain(value: object) -> str:
     """One line of text in which stored text cannot act as a terminal's control codes."""
-    return "".join(c if c.isprintable() else " " for c in str(value))
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns; with an empty `header`, only the rows."""
     lines = [[plain(cell) for cell in row] for row in (*[header] * bool(header), *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(_columns, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+        cells = (c + " " * (width - _columns(c)) for c, width in zip(line, widths, strict=True))
+        click.echo("  ".join(cells).rstrip())
+
+
+def _columns(text: str) -> int:
+    """On a terminal, where an East Asian character takes two and a combining accent none."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (east_asian_width(c) in "WF") for c in text if category(c) != "Mn")
 
 
 def print_figures(figures: Iterable["Figure"], as_json: bool) -> None:
