@@ -14,7 +14,8 @@ def test_names_that_look_like_numbers_or_dates_stay_as_typed(tmp_path):
     [
         ("a: 1\na: 2", "'a' is given twice"),
         ("- a", "not a list"),
-        ("a: &a [*a]", "expands to more than"),
+        ("a: &a [*a]", "nested over"),
+        ("a: &a [*a, *a]", "expands to more than"),
         ("a: !!float x", "not valid YAML"),
         ("a: !!bool x", "not valid YAML"),
         ("a:\n\tb: 1", "line 2"),

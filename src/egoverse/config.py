@@ -1,6 +1,7 @@
 """Typed configs, and the one reader of the YAML files that users write."""
 
 from collections.abc import Hashable
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from egoverse.errors import UsageError, nearest
 
 MAX_YAML_BYTES = 4 << 20
 MAX_YAML_VALUES = 1_000_000
+MAX_YAML_DEPTH = 100
 
 
 class Config(pydantic.BaseModel):
@@ -46,11 +48,15 @@ def _describe(fault: Any) -> str:
     where = ".".join(map(str, fault["loc"]))
     message = fault["msg"].removeprefix("Value error, ")
     if not isinstance(fault["input"], dict | list):
-        message += f" (got {fault['input']!r})"
+        message += f" (got {fault['input']!r:.200})"
     return f"{where}: {message}" if where else message
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        _check_size(node)
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value:
@@ -83,19 +89,29 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
         raise UsageError(f"{path} is larger than {MAX_YAML_BYTES >> 20} MiB: not a config")
     try:
         values = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
+    except RecursionError:
+        raise UsageError(f"{path} is nested over {MAX_YAML_DEPTH} deep") from None
+    except UsageError as error:
+        raise UsageError(f"{path} {error}") from None
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(values, dict | None):
         raise UsageError(f"{path} must hold 'key: value' lines, not a {type(values).__name__}")
-    _check_size(values, path)
     return values or {}
 
 
-def _check_size(values: Any, path: str | Path) -> None:
+def _check_size(root: yaml.Node) -> None:
     """Aliases can make a small file expand without end."""
-    pending = [values]
-    for value in pending:
-        if isinstance(value, dict | list):
-            pending.extend(value.values() if isinstance(value, dict) else value)
-        if len(pending) > MAX_YAML_VALUES:
-            raise UsageError(f"{path} expands to more than {MAX_YAML_VALUES:,} values")
+    level, values, characters = [root], 0, 0
+    for _ in range(MAX_YAML_DEPTH):
+        below: list[yaml.Node] = []
+        for node in level:
+            if isinstance(node, yaml.ScalarNode):
+                characters += len(node.value)
+            else:
+                below += chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            if values + len(below) > MAX_YAML_VALUES or characters > 4 * MAX_YAML_BYTES:
+                raise UsageError(f"expands to more than {MAX_YAML_VALUES:,} values, or 16 MiB")
+        level, values = below, values + len(below)
+    if level:
+        raise RecursionError

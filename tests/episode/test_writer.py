@@ -44,6 +44,7 @@ def test_our_arrays_are_laid_out_as_the_published_ones(tmp_path, samples):
     ours = make_episode(tmp_path / "a.zarr", frames=173, spans=[Span("a", 0, 1)] * 2)
     for key in ("images.front_1", "annotations", "left.obs_keypoints"):
         expected = (theirs / key / "zarr.json").read_text().replace("float32", "float64")
+        expected = expected.replace('"checksum": false', '"checksum": true')
         assert json.loads((ours / key / "zarr.json").read_text()) == json.loads(expected)
 
 

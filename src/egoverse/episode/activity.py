@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from egoverse.embodiments import hand
 from egoverse.episode import keys
@@ -35,10 +34,18 @@ def idle_frames(episode: Episode, min_s: float = IDLE_S) -> np.ndarray:
         return np.zeros(len(episode), bool)
     still = np.ones(len(episode) - width + 1, bool)
     for side in tracked_sides(episode):
-        for column in _scaled_motion(episode, side).T:
-            windows = sliding_window_view(column, width)
-            still &= ~(np.fmax.reduce(windows, axis=1) - np.fmin.reduce(windows, axis=1) > 1)
-    return np.convolve(still, np.ones(width)) > 0
+        motion = _scaled_motion(episode, side)
+        reach = _running(np.fmax, motion, width) - _running(np.fmin, motion, width)
+        still &= ~(reach > 1).any(axis=1)
+    return _running(np.logical_or, np.pad(still, width - 1), width)
+
+
+def _running(combine: np.ufunc, rows: np.ndarray, width: int) -> np.ndarray:
+    """Each window of `width` rows, combined. Windows double, so their width hardly costs time."""
+    covered = 1
+    while step := min(covered, width - covered):
+        rows, covered = combine(rows[:-step], rows[step:]), covered + step
+    return rows
 
 
 def _scaled_motion(episode: Episode, side: str) -> np.ndarray:

@@ -1,59 +1,62 @@
 """An episode's root attributes: checking them, and their mapping to `Metadata`."""
 
-import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from egoverse.embodiments import Embodiment
 from egoverse.episode import keys
 from egoverse.episode.files import Files
+from egoverse.episode.json_text import parse_json
 from egoverse.episode.metadata import Metadata
 from egoverse.episode.zarr_read import MAX_ROWS
-from egoverse.errors import DataError, UsageError
+from egoverse.errors import DataError, EgoVerseError
 
-MAX_FPS = 1000
-
-
-def parse_json(text: bytes) -> Any:
-    """Python writes NaN and Infinity, which JSON does not have. They become None."""
-    return json.loads(text, parse_constant=lambda _: None)
+MIN_FPS, MAX_FPS = 0.01, 1000
+_KEY = re.compile(r"(?!\.)[^/\0\ud800-\udfff]+")
 
 
 def read_attributes(files: Files) -> dict[str, Any]:
     try:
         attrs = parse_json(files.read("zarr.json"))["attributes"]
+        ours = attrs.get(keys.FORMAT_ATTRIBUTE, {"format": keys.FORMAT_VERSION})
+        check_version(ours.get("format") if isinstance(ours, dict) else None, keys.FORMAT_VERSION)
         frames, fps, features = attrs["total_frames"], attrs.get("fps", 30), attrs["features"]
         embodiment = attrs["embodiment"]
     except (FileNotFoundError, NotADirectoryError):
         raise DataError(f"not an episode: there is no zarr.json in {files.location}") from None
     except KeyError as error:
         raise DataError(f"not an episode: its zarr.json lacks {error}") from None
-    except UsageError:
-        raise  # the store's, such as missing keys
-    except (ValueError, TypeError, RecursionError) as error:
+    except EgoVerseError:
+        raise
+    except (ValueError, TypeError, AttributeError) as error:
         raise DataError(f"its zarr.json is damaged: {error}") from None
-    if not isinstance(frames, int | float) or not 0 < frames <= MAX_ROWS or frames % 1:
-        raise DataError(f"total_frames is {frames!r}, not a count from 1 to {MAX_ROWS:,}")
-    if not isinstance(fps, int | float) or not 0 < fps <= MAX_FPS:
-        raise DataError(f"fps is {fps!r}, not a rate above 0 and up to {MAX_FPS}")
-    if not isinstance(embodiment, str) or not embodiment.strip():
-        raise DataError(f"embodiment is {embodiment!r}, not a name")
+    if type(frames) not in (int, float) or not 0 < frames <= MAX_ROWS or frames % 1:
+        raise DataError(f"total_frames is {frames!r:.80}, not a count from 1 to {MAX_ROWS:,}")
+    if type(fps) not in (int, float) or not MIN_FPS <= fps <= MAX_FPS:
+        raise DataError(f"fps is {fps!r:.80}, not a rate from {MIN_FPS} to {MAX_FPS}")
+    if not isinstance(embodiment, str) or not Embodiment.parse(embodiment).family:
+        raise DataError(f"embodiment is {embodiment!r:.80}, not a name")
     if not isinstance(features, dict) or not all(
         isinstance(feature, dict) and is_key(key) for key, feature in features.items()
     ):
         raise DataError("features must map plain array names to their descriptions")
-    ours = attrs.get(keys.FORMAT_ATTRIBUTE, {"format": keys.FORMAT_VERSION})
-    version = ours.get("format") if isinstance(ours, dict) else None
-    if version != keys.FORMAT_VERSION:
-        raise DataError(f"it has format version {version!r}, which needs a newer egoverse")
-    if not isinstance(ours.get("extra", {}), dict):
-        raise DataError(f"its extra metadata is {ours['extra']!r:.80}, not a mapping")
+    if not isinstance(extra := ours.get("extra", {}), dict):
+        raise DataError(f"its extra metadata is {extra!r:.80}, not a mapping")
     return attrs
+
+
+def check_version(version: object, known: int) -> None:
+    """Call this before any other check, since a newer format may have other fields."""
+    if type(version) is not int or version < 1:
+        raise DataError(f"it states {version!r:.80}, which is not a format version")
+    if version > known:
+        raise DataError(f"it has format version {version}, which needs a newer egoverse")
 
 
 def is_key(key: str) -> bool:
     """Whether a name can be an array's folder, inside the episode's."""
-    return key not in ("", "zarr.json") and key[0] != "." and "/" not in key and "\0" not in key
+    return key != "zarr.json" and bool(_KEY.fullmatch(key)) and len(key.encode()) <= 240
 
 
 def to_metadata(attrs: Mapping[str, Any]) -> Metadata:

@@ -37,9 +37,12 @@ def intrinsics(
         fields = next((names for names in _VENDOR_FIELDS if set(names) <= set(stored)), None)
         if fields is None:
             raise DataError(f"the intrinsics {dict(stored)} lack a focal length, centre or size")
-        *numbers, width, height = _numbers([stored[name] for name in fields], "intrinsics")
+        values = _numbers([stored[name] for name in fields], "intrinsics")
+        if values.ndim != 1:
+            raise DataError(f"the intrinsics {dict(stored)!r:.200} are not single numbers")
+        *numbers, width, height = values
         K = check_intrinsics(cameras.pinhole(*numbers))
-        if min(width, height) <= 0:
+        if min(width, height) < 1:
             raise DataError(f"the intrinsics are for a picture of {width:g} x {height:g}")
         return cameras.rescale(K, (int(width), int(height)), size_wh)
     return check_intrinsics(stored)
@@ -83,8 +86,8 @@ def check_extrinsics(matrix: Any) -> np.ndarray:
 def _numbers(values: Any, what: str) -> np.ndarray:
     try:
         numbers = np.asarray(values, np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         numbers = np.array(np.nan)
-    if not np.isfinite(numbers).all():
+    if not (np.abs(numbers) < 1e9).all():
         raise DataError(f"the {what} are not a table of finite numbers: {values!r:.200}")
     return numbers

@@ -32,7 +32,7 @@ class Column:
         self.rows = 0
 
     def append(self, rows: np.ndarray, valid: ArrayLike | None) -> None:
-        if rows.ndim == 0 or rows.dtype.kind not in "biuf":
+        if rows.ndim == 0 or rows.dtype.kind not in "biuf" or 0 in rows.shape[1:]:
             raise DataError(f"rows of numbers are expected, not {rows!r:.80}")
         width = self._info.width
         if width and math.prod(rows.shape[1:]) != width:
@@ -52,6 +52,12 @@ class Column:
             )
         records = np.empty(len(rows), self._record)
         records["values"], records["valid"] = rows, True
+        if (
+            rows.dtype.kind in "iu"
+            and expected.base.kind in "iu"
+            and (records["values"] != rows).any()
+        ):
+            raise DataError(f"a value after frame {self.rows} does not fit {expected.base}")
         if valid is not None:
             mask = np.asarray(valid, bool)
             if mask.shape not in ((len(rows),), records["valid"].shape):

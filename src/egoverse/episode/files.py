@@ -1,8 +1,15 @@
 """Where an episode's bytes come from."""
 
 import os
+import stat
+import unicodedata
 from dataclasses import dataclass
 from typing import Protocol
+
+from egoverse.errors import DataError
+
+MAX_JSON_MIB, MAX_FILE_MIB = 16, 2000
+"""For a file that is read whole."""
 
 
 class Files(Protocol):
@@ -34,23 +41,43 @@ class LocalFiles:
     location: str
 
     def read(self, name: str) -> bytes:
-        return self.read_tail(name, 1 << 62)
+        descriptor, size = self._open(name)
+        try:
+            if size >> 20 >= (limit := MAX_JSON_MIB if name.endswith(".json") else MAX_FILE_MIB):
+                raise DataError(f"{name} is past the limit of {limit} MiB")
+            return os.pread(descriptor, size, 0)
+        finally:
+            os.close(descriptor)
 
     def read_range(self, name: str, start: int, length: int) -> bytes:
-        descriptor = os.open(f"{self.location}/{name}", os.O_RDONLY)
+        descriptor, _ = self._open(name)
         try:
             return os.pread(descriptor, length, start)
         finally:
             os.close(descriptor)
 
     def read_tail(self, name: str, length: int) -> bytes:
-        descriptor = os.open(f"{self.location}/{name}", os.O_RDONLY)
+        descriptor, size = self._open(name)
         try:
-            size = os.lseek(descriptor, 0, os.SEEK_END)
             return os.pread(descriptor, min(size, length), max(size - length, 0))
         finally:
             os.close(descriptor)
 
     def stamp(self, name: str) -> str:
-        status = os.stat(f"{self.location}/{name}")  # noqa: PTH116
+        status = os.stat(self._path(name))  # noqa: PTH116
         return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{self.location}/{name}"
+
+    def _open(self, name: str) -> tuple[int, int]:
+        """A descriptor, and the file's size."""
+        descriptor = os.open(self._path(name), os.O_RDONLY | os.O_NONBLOCK)
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            os.close(descriptor)
+            raise DataError(f"{name} is not a file")
+        return descriptor, status.st_size
+
+    def _path(self, name: str) -> str:
+        path = f"{self.location}/{name}"
+        if name.isascii() or os.path.exists(path):  # noqa: PTH110
+            return path
+        return f"{self.location}/{unicodedata.normalize('NFD', name)}"  # as a Mac may copy it

@@ -1,9 +1,15 @@
 """Removing a JPEG's tags, which can say where it was taken, without touching its pixels."""
 
+import re
 import struct
 from collections.abc import Iterator
 
-_START_OF_SCAN = 0xDA
+from egoverse.errors import DataError
+
+# Within the picture's data, 0xFF is followed by 0 or by a restart marker. It also pads.
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+_END = 0xD9
+_MAX_SEGMENTS = 10_000
 _EXIF_GPS = 0x8825
 # APP1 to APP15 hold EXIF, XMP and makers' notes, and 0xFE a comment. APP14 says how to decode.
 _TAGS = frozenset({*range(0xE1, 0xF0), 0xFE}) - {0xEE}
@@ -11,18 +17,19 @@ _TAGS = frozenset({*range(0xE1, 0xF0), 0xFE}) - {0xEE}
 
 def strip_tags(jpeg: bytes) -> bytes:
     """The same bytes, less any tag segments and any padding or trailer after the picture."""
-    kept, at = [jpeg[:2]], 2
-    for marker, segment in _segments(jpeg):
-        if marker not in _TAGS:
-            kept.append(segment)
-        at += len(segment)
-    end = jpeg.find(b"\xff\xd9", at)
-    return b"".join([*kept, jpeg[at:] if end < 0 else jpeg[at : end + 2]])
+    kept, at = [], 0
+    for marker, start, end in _segments(jpeg):
+        if marker == _END:
+            return b"".join([*kept, jpeg[at:end]])
+        if marker in _TAGS:
+            kept.append(jpeg[at:start])
+            at = end
+    return b"".join([*kept, jpeg[at:]])
 
 
 def has_location(jpeg: bytes) -> bool:
     """Whether its EXIF or XMP tags give a place."""
-    tags = (segment[4:] for marker, segment in _segments(jpeg) if marker in _TAGS)
+    tags = (jpeg[start + 4 : end] for marker, start, end in _segments(jpeg) if marker in _TAGS)
     return any(b"GPSLatitude" in tag or _points_to_gps(tag) for tag in tags)
 
 
@@ -38,11 +45,13 @@ def _points_to_gps(tag: bytes) -> bool:
         return False
 
 
-def _segments(jpeg: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each segment before the picture's data, with its marker."""
+def _segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each segment. Tags may also lie between two scans, or after."""
     at = 2
-    while at + 4 <= len(jpeg) and jpeg[at] == 0xFF and jpeg[at + 1] != _START_OF_SCAN:
-        marker = jpeg[at + 1]
-        end = at + 1 if marker == 0xFF else at + 2 + int.from_bytes(jpeg[at + 2 : at + 4], "big")
-        yield marker, jpeg[at:end]
-        at = end
+    for _ in range(_MAX_SEGMENTS):
+        if not (found := _MARKER.search(jpeg, at)):
+            return
+        marker, at = found[0][1], found.end()
+        at += 0 if marker == _END else int.from_bytes(jpeg[at : at + 2], "big")
+        yield marker, found.start(), at
+    raise DataError(f"not a JPEG, or one of over {_MAX_SEGMENTS:,} segments")

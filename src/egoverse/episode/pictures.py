@@ -8,10 +8,24 @@ from egoverse.errors import DataError
 
 JPEG_QUALITY = 85
 MAX_PIXELS = 64_000_000
+MAX_SIDE_PX = 16_384
+"""H.264's limit, which every preview must meet."""
+
+
+def check_size(width: int, height: int) -> tuple[int, int]:
+    if min(width, height) < 1:
+        raise DataError(f"a picture of {width} x {height} is empty")
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE_PX:
+        raise DataError(
+            f"a picture of {width} x {height} is past the limit of {MAX_PIXELS:,} pixels, "
+            f"or {MAX_SIDE_PX:,} a side"
+        )
+    return width, height
 
 
 def encode(rgb: np.ndarray, quality: int = JPEG_QUALITY, subsampling: str = "444") -> bytes:
     """An H x W x 3 picture as a JPEG; by default as the published corpus stores them."""
+    check_size(rgb.shape[1], rgb.shape[0])
     return simplejpeg.encode_jpeg(np.ascontiguousarray(rgb), quality, "RGB", subsampling)
 
 
@@ -19,11 +33,9 @@ def jpeg_size(jpeg: bytes | memoryview) -> tuple[int, int]:
     """Width and height."""
     try:
         height, width, _, _ = simplejpeg.decode_jpeg_header(jpeg)
-    except (ValueError, IndexError) as error:
-        raise DataError(f"not a JPEG ({error})") from None
-    if width * height > MAX_PIXELS:
-        raise DataError(f"a JPEG of {width} x {height} is past the limit of {MAX_PIXELS:,} pixels")
-    return width, height
+    except (ValueError, LookupError):
+        raise DataError(f"not a JPEG, or a damaged one: it begins {bytes(jpeg[:8])!r}") from None
+    return check_size(width, height)
 
 
 def decode(

@@ -1,6 +1,5 @@
 """The flagship tasks and their collection protocol, and how far a lab's data covers it."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from pydantic import PositiveFloat
 
 from egoverse.config import Config
 from egoverse.embodiments import Embodiment
+from egoverse.episode.names import slug
 
 BUILT_IN = Path(__file__).with_name("protocol.yaml")
 
@@ -68,7 +68,7 @@ def coverage(rows: Iterable[Row], protocol: Protocol) -> list[Coverage]:
 
 
 def _slug(task: str) -> str:
-    return re.sub(r"[\W_]+", "_", task.lower())
+    return slug(task.lower())
 
 
 def _cover(lab: str, task: str, rows: list[Row], protocol: Protocol) -> Coverage:

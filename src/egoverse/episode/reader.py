@@ -12,11 +12,15 @@ import numpy as np
 from egoverse.embodiments import Embodiment
 from egoverse.episode import attributes, calibration, keys, pictures, plausible, variants
 from egoverse.episode.files import Files, LocalFiles
+from egoverse.episode.json_text import parse_json
 from egoverse.episode.keys import FRONT
 from egoverse.episode.metadata import Metadata, Span
 from egoverse.episode.signal import Signal, hold, measured
-from egoverse.episode.zarr_read import ZarrArray, read_item
+from egoverse.episode.zarr_read import MAX_ARRAY_BYTES, ZarrArray, read_item
 from egoverse.errors import DataError, UsageError, nearest
+
+_TRUSTED_FRAMES = 100_000
+"""An array of zeros needs no file, so a greater length is believed only if the pictures show it."""
 
 
 class EpisodeError(DataError):
@@ -85,6 +89,7 @@ class Episode:
         self._stored: dict[str, Signal] = {}
         self._signals: dict[str, Signal] = {}
         self._locations: dict[str, np.ndarray] = {}
+        self._sizes: dict[str, int] = {}
 
     def __repr__(self) -> str:
         return f"<Episode {self.id}: {self.embodiment.name}, {self.num_frames} frames>"
@@ -108,7 +113,7 @@ class Episode:
         names = []
         for key, feature in self.features.items():
             side, name = keys.split(key)
-            if name == "gripper" and not self.as_stored:
+            if side and name == "gripper" and not self.as_stored:
                 names += [f"{side}.obs_gripper", f"{side}.cmd_gripper"]
             elif feature.get("dtype") not in ("jpeg", "json") and not key.startswith(keys.VALID):
                 names.append(key)
@@ -155,7 +160,9 @@ class Episode:
             return np.arange(self.num_frames) / self.fps
         with blame(self.id, keys.TIMESTAMPS):
             stamps = self._read(keys.TIMESTAMPS).ravel()
-            stamps = stamps.astype(np.int64) if stamps.dtype.kind == "u" else stamps
+            stamps = stamps.astype(np.float64 if stamps.dtype.kind == "f" else np.int64)
+            if not (np.abs(stamps, dtype=np.float64) < 9e18).all():
+                raise DataError("some of its values are not times")
             times = (stamps - stamps[0]) / 1e9
             if len(backward := np.flatnonzero(~(np.diff(times) >= 0))):
                 raise DataError(f"time runs backwards at frame {backward[0] + 1}")
@@ -176,7 +183,7 @@ class Episode:
             isinstance(frame, int) and 0 < frame < self.num_frames for frame in breaks
         ):
             raise EpisodeError(f"episode {self.id}: the breaks {breaks!r:.200} are not its frames")
-        return tuple(breaks)
+        return tuple(sorted(set(breaks)))
 
     @cached_property
     def annotations(self) -> tuple[Span, ...]:
@@ -207,10 +214,10 @@ class Episode:
 
     def image_size(self, camera: str = FRONT) -> tuple[int, int]:
         """Width and height of the stored pictures."""
-        match self.features[self._image_key(camera)].get("shape"):
-            case [int(height), int(width), _]:
-                return width, height
-        with blame(self.id, f"{keys.IMAGES}{camera}"):
+        with blame(self.id, key := self._image_key(camera)):
+            match self.features[key].get("shape"):
+                case [int(height), int(width), _]:
+                    return pictures.check_size(width, height)
             return pictures.jpeg_size(self.jpeg(0, camera))
 
     def picture_locations(self, camera: str) -> np.ndarray:
@@ -251,11 +258,15 @@ class Episode:
     def _read(self, key: str) -> np.ndarray:
         if key not in self.features:
             raise UsageError(f"episode {self.id} has no {key!r}; it has {nearest(key, self.keys)}")
+        if self.num_frames > _TRUSTED_FRAMES and FRONT in self.cameras:
+            self.picture_locations(FRONT)
         array, width = self._array(key), keys.info(key).width
         if width and math.prod(array.shape[1:]) != width:
             raise DataError(f"its rows have shape {array.shape[1:]}, not {width} values")
-        values = array.read(self.num_frames)
-        if keys.info(key).kind != "other" and values.dtype.kind != "f":
+        others = sum(self._sizes.values()) - self._sizes.get(key, 0)
+        values = array.read(self.num_frames, MAX_ARRAY_BYTES - others)
+        self._sizes[key] = values.nbytes
+        if keys.info(key).kind != "other" and values.dtype not in (np.float32, np.float64):
             values = values.astype(np.float64)
         scalar = key in (keys.TIMESTAMPS, keys.FRAME_VALID)
         return values.reshape(self.num_frames, width) if width and not scalar else values
@@ -280,7 +291,7 @@ class Episode:
         tool = f"{side}.{'cmd' if name.startswith('cmd') else 'obs'}_ee_pose"
         if name.endswith(("gripper", "joints")) and tool in self.features:
             return [self.stored(tool).valid]  # an idle arm is zeros in every key
-        if name.endswith("_pose") and keys.HEAD in self.features:
+        if keys.info(name).kind == "pose" and keys.HEAD in self.features:
             # Mecka turns all-zero landmarks into a hand at the camera.
             with np.errstate(invalid="ignore"):
                 return [
@@ -290,16 +301,16 @@ class Episode:
 
     def _span(self, item: bytes) -> Span:
         try:
-            entry = attributes.parse_json(item)
+            entry = parse_json(item)
             text, start, end = entry.pop("text"), entry.pop("start_idx"), entry.pop("end_idx")
             start, end = int(start), int(end)
-        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
-            raise DataError(f"{item!r:.200} is not text with a start_idx and an end_idx") from None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise DataError(f"{item!r:.100} is not text with a start_idx and an end_idx") from None
         if not self.as_stored:
             end += self.embodiment.rig == "scale"  # that converter wrote inclusive ends
             start = min(max(start, 0), self.num_frames)
             end = min(max(end, start), self.num_frames)
-        return Span(str(text), start, end, entry)
+        return Span("" if text is None else str(text), start, end, entry)
 
 
 def _frozen(signal: Signal) -> Signal:

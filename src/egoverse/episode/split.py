@@ -1,6 +1,7 @@
 """Cutting a long recording into its demonstrations, each an episode of its own."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,20 +46,34 @@ def piece_id(episode: Episode, span: Span) -> str:
     return f"{episode.id}_{span.start:06d}-{span.end:06d}"
 
 
+def pieces_of(spans: Iterable[Span]) -> list[Span]:
+    """The first span of each stretch of frames that is not empty."""
+    pieces: dict[tuple[int, int], Span] = {}
+    for span in spans:
+        pieces.setdefault((span.start, span.end), span)
+    return [span for span in pieces.values() if span.start < span.end]
+
+
 def split_episode(episode: Episode, spans: Sequence[Span], out: Path) -> list[Path]:
     """Write an episode for each span into the new folder `out`, all or none. JPEGs are copied."""
-    pieces = {f"{piece_id(episode, s)}.zarr": s for s in spans if s.start < s.end}
+    pieces = {f"{piece_id(episode, s)}.zarr": s for s in pieces_of(spans)}
     if not pieces:
         raise UsageError(f"episode {episode.id} has no demonstration to cut out")
     if odd := [span for span in pieces.values() if span.start < 0 or span.end > len(episode)]:
         raise UsageError(f"episode {episode.id} has {len(episode)} frames, so not {odd[0]}")
-    with new_folder(out) as draft:
-        for name, span in progress(pieces.items(), "Splitting", unit="piece"):
-            _write_piece(episode, span, draft / name)
+    texts = defaultdict[tuple[int, int], list[Span]](list)
+    for span in spans:
+        texts[span.start, span.end] += [span] * bool(span.text)
+    total = sum(span.end - span.start for span in pieces.values())
+    with new_folder(out) as draft, progress(None, "Splitting", total=total, unit="frame") as bar:
+        for name, span in pieces.items():
+            _write_piece(episode, span, texts[span.start, span.end], draft / name, bar.update)
     return [out / name for name in pieces]
 
 
-def _write_piece(episode: Episode, piece: Span, path: Path) -> None:
+def _write_piece(
+    episode: Episode, piece: Span, texts: list[Span], path: Path, tick: Callable[[], object]
+) -> None:
     start, end, whole = piece.start, piece.end, episode.metadata
     extra = {
         **whole.extra,
@@ -81,9 +96,10 @@ def _write_piece(episode: Episode, piece: Span, path: Path) -> None:
             writer.add_rows(key, values[start:end], valid[start:end])
         for frame in range(start, end):
             writer.add_frame({keys.IMAGES + c: episode.jpeg(frame, c) for c in episode.cameras})
+            tick()
         for frame in episode.breaks:
             writer.add_break(frame - start)
-        new = [piece] * bool(piece.text and piece not in episode.annotations)
+        new = [span for span in texts if span not in episode.annotations]
         for span in (*new, *episode.annotations):
             if span.start < end and span.end > start:
                 writer.add_span(

@@ -10,6 +10,7 @@ import numpy as np
 from egoverse.episode import keys
 from egoverse.episode.reader import Episode
 from egoverse.errors import EgoVerseError
+from egoverse.progress import progress
 
 _MAX_PICTURE_FAULTS = 5
 
@@ -111,7 +112,8 @@ def _check_camera(episode: Episode, camera: str, decode: bool) -> Iterator[Findi
     episode.picture_locations(camera)
     width, height = episode.image_size(camera)
     faults = 0
-    for frame in range(len(episode)) if decode else (0, len(episode) - 1):
+    frames = range(len(episode)) if decode else (0, len(episode) - 1)
+    for frame in progress(frames, f"Decoding {camera}", unit="frame") if decode else frames:
         try:
             shape = episode.image(frame, camera).shape
             if shape != (height, width, 3):

@@ -46,7 +46,7 @@ def convert(episode: "Episode", key: str, stored: Signal) -> Signal:
     elif name == "obs_keypoints" and _in_aria_order(episode, side, stored):
         points, valid = aria_to_mano(Signal(values.reshape(*valid.shape, 3), valid))
         values = points.reshape(values.shape)
-    elif name == "gripper" and _gripper_in_metres(episode):
+    elif side and name == "gripper" and _gripper_in_metres(episode):
         closed, opened = published.EVA_GRIPPER_M
         values = np.clip((values - closed) / (opened - closed), 0.0, 1.0)
     return Signal(values, valid)

@@ -15,7 +15,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
-from egoverse.episode.pictures import MAX_PIXELS
+from egoverse.episode.pictures import MAX_PIXELS, check_size
 from egoverse.errors import DataError
 
 SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi")
@@ -95,7 +95,7 @@ def open_video(path: Path) -> Video:
             raise DataError(f"the video {path.name} has no frames")
         turns = round(first.rotation / 90) % 4
         size = (first.height, first.width) if turns % 2 else (first.width, first.height)
-        return Video(path, size, turns, codec.name == "mjpeg", _recorded_at(container))
+        return Video(path, check_size(*size), turns, codec.name == "mjpeg", _recorded_at(container))
 
 
 def copy_pictures(source: Path, target: Path) -> None:
@@ -103,7 +103,9 @@ def copy_pictures(source: Path, target: Path) -> None:
     with _opened(source) as container:
         if container.streams.video[0].codec_context.name != "h264":
             raise DataError(f"the video {source.name} is not H.264")
-        with av.open(str(target), "w", "mp4", options={"movflags": "+faststart"}) as copy:
+        with av.open(
+            str(target.absolute()), "w", "mp4", options={"movflags": "+faststart"}
+        ) as copy:
             stream = copy.add_stream_from_template(container.streams.video[0])
             for packet in _packets(container, source):
                 packet.stream = stream
@@ -171,7 +173,7 @@ def _stamp(packet: av.Packet) -> int:
 def _decode(container: InputContainer, path: Path, whole: bool) -> Iterator[av.VideoFrame]:
     stream = container.streams.video[0]
     stream.codec_context.thread_count = 1  # jobs run side by side, and threads hide errors
-    stream.codec_context.options = {"err_detect": "explode"}
+    stream.codec_context.options = {"err_detect": "explode", "max_pixels": str(MAX_PIXELS)}
     for packet in _packets(container, path, whole):
         yield from stream.decode(packet)
     yield from stream.decode(None)

@@ -24,7 +24,7 @@ def write_video(
     options = {"movflags": "+faststart"}
     with (
         atomic(path, durable=durable) as draft,
-        av.open(str(draft), "w", "mp4", options=options) as container,
+        av.open(str(draft.absolute()), "w", "mp4", options=options) as container,
     ):
         stream = container.add_stream(
             "libx264",

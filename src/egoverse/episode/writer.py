@@ -15,14 +15,17 @@ from numpy.typing import ArrayLike
 from egoverse.atomic import atomic
 from egoverse.embodiments import Embodiment
 from egoverse.episode import attributes, calibration, keys, pictures, variants
+from egoverse.episode.attributes import MAX_FPS, MIN_FPS
 from egoverse.episode.column import Column
 from egoverse.episode.jpeg_tags import strip_tags
 from egoverse.episode.metadata import Metadata, Span
+from egoverse.episode.names import composed
 from egoverse.episode.reader import Episode, blame, episode_id
 from egoverse.episode.video_write import write_video
-from egoverse.episode.zarr_read import MAX_ROWS
+from egoverse.episode.zarr_read import MAX_ROWS, MAX_SPANS
 from egoverse.episode.zarr_write import ShardWriter
 from egoverse.errors import DataError, UsageError
+from egoverse.progress import progress
 
 
 def preview_path(episode: Path) -> Path:
@@ -33,7 +36,7 @@ def preview_path(episode: Path) -> Path:
 def write_preview(episode: Episode, path: Path) -> None:
     """Make the preview of an episode that lacks one."""
     with write_video(path, episode.fps) as append:
-        for frame in range(episode.num_frames):
+        for frame in progress(range(len(episode)), "Making a preview", unit="frame"):
             append(episode.image(frame))
 
 
@@ -76,8 +79,8 @@ class EpisodeWriter:
         self._embodiment = Embodiment.parse(self.embodiment)
         if not self._embodiment.family:
             raise UsageError("an episode needs an embodiment, such as 'human_bimanual'")
-        if not 0 < self.fps <= attributes.MAX_FPS:
-            raise UsageError(f"fps must be above 0 and up to {attributes.MAX_FPS}, not {self.fps}")
+        if not MIN_FPS <= self.fps <= MAX_FPS:
+            raise UsageError(f"fps must be from {MIN_FPS} to {MAX_FPS}, not {self.fps}")
         for path in (self._path, preview_path(self._path))[: 1 + self.preview]:
             if path.exists():
                 raise UsageError(
@@ -91,6 +94,7 @@ class EpisodeWriter:
         self._breaks: set[int] = set()
         self._last_stamp = -np.inf
         with ExitStack() as stack:
+            stack.callback(self._drop_lone_preview)
             self._draft = stack.enter_context(atomic(self._path, durable=self.durable))
             self._draft.mkdir()
             self._show: Callable[[np.ndarray], None] | None = None
@@ -129,6 +133,7 @@ class EpisodeWriter:
 
     def add_image(self, camera: str, image: np.ndarray | bytes) -> None:
         """Append an H x W x 3 RGB picture, or a JPEG, which is stored without its tags."""
+        camera = composed(camera)
         known, key = self._cameras.get(camera), keys.IMAGES + camera
         with blame(self._id, f"{key}, frame {known.shard.rows if known else 0}"):
             if not isinstance(image, np.ndarray):
@@ -151,7 +156,7 @@ class EpisodeWriter:
 
     def add_rows(self, key: str, rows: ArrayLike, valid: ArrayLike | None = None) -> None:
         """Append any number of rows to one key. `valid` is (N,), or (N, 21) for keypoints."""
-        with blame(self._id, key):
+        with blame(self._id, key := composed(key)):
             if key not in self._columns:
                 eva = variants.is_eva_tool(self._embodiment.family, key)
                 column = Column(key, self._folder(key), variants.eva_to_disk if eva else None)
@@ -177,6 +182,11 @@ class EpisodeWriter:
         """Mark a tracker reset or a new demonstration at `frame`. No action chunk crosses it."""
         self._breaks.add(int(frame))
 
+    def _drop_lone_preview(self) -> None:
+        """It appears a moment before the episode, and would stand in the way of another try."""
+        if self.preview and not self._path.exists():
+            preview_path(self._path).unlink(missing_ok=True)
+
     def _check_order(self, stamps: np.ndarray) -> None:
         if stamps[0] < self._last_stamp or (stamps[1:] < stamps[:-1]).any():
             raise DataError("time runs backwards")
@@ -189,7 +199,7 @@ class EpisodeWriter:
 
     def _calibration(self) -> dict[str, Any]:
         intrinsics = {
-            camera: np.pad(calibration.check_intrinsics(K), ((0, 0), (0, 1))).tolist()
+            composed(camera): np.pad(calibration.check_intrinsics(K), ((0, 0), (0, 1))).tolist()
             for camera, K in self.intrinsics.items()
         }
         extrinsics = {
@@ -239,6 +249,8 @@ def write_annotations(episode: Path, spans: Iterable[Span]) -> dict[str, Any]:
         {**span.extra, "text": span.text, "start_idx": int(span.start), "end_idx": int(span.end)}
         for span in spans
     ]
+    if len(entries) > MAX_SPANS:
+        raise DataError(f"its {len(entries):,} spans are past the limit of {MAX_SPANS:,}")
     with closing(ShardWriter(episode / keys.ANNOTATIONS)) as shard:
         if entries:
             compact: dict[str, Any] = {"separators": (",", ":"), "ensure_ascii": False}

@@ -4,8 +4,8 @@ zarr-python costs milliseconds a read, which is more than a whole training sampl
 takes the layouts that episodes use: chunks along time only, sharded or not, zstd or no compression.
 """
 
-import json
 import math
+import re
 import struct
 import threading
 from collections.abc import Iterator
@@ -18,11 +18,14 @@ import numpy as np
 import zstandard
 
 from egoverse.episode.files import Files
-from egoverse.errors import DataError, UsageError
+from egoverse.episode.json_text import parse_json
+from egoverse.errors import DataError, EgoVerseError
 
 MAX_ARRAY_BYTES = 2 << 30
 MAX_ITEM_BYTES = 256 << 20
 MAX_ROWS = 10_000_000
+MAX_SPANS, MAX_SPANS_BYTES = 100_000, 64 << 20
+_MAX_FILES, _MAX_PICTURES_IN_CHUNK, _MAX_AXES = 100_000, 1000, 8
 ABSENT = 2**64 - 1
 """A shard index's offset and length for a chunk that was not written."""
 
@@ -32,6 +35,7 @@ LOCATION = np.dtype(
 """Where one row of a bytes array lies: all that `read_item` needs."""
 
 _BYTES_TYPES = ("variable_length_bytes", "bytes")
+_NUMBER_TYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 _threads = threading.local()
 
 
@@ -59,23 +63,18 @@ class ZarrArray:
             self._layout = _parse(files.read(f"{key}/zarr.json"))
         except FileNotFoundError:
             raise DataError("it is listed in the features, but its zarr.json is missing") from None
-        except UsageError:
+        except EgoVerseError:
             raise  # the store's, such as missing keys
-        except (
-            ValueError,
-            KeyError,
-            TypeError,
-            IndexError,
-            AttributeError,
-            RecursionError,
-        ) as error:
-            raise DataError(f"its zarr.json cannot be used: {error}") from None
+        except KeyError as error:
+            raise DataError(f"its zarr.json lacks {error}") from None
+        except (ValueError, TypeError, IndexError, AttributeError, OverflowError) as error:
+            raise DataError(f"its zarr.json cannot be used: {error!s:.200}") from None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self._layout.shape
 
-    def read(self, rows: int) -> np.ndarray:
+    def read(self, rows: int, max_bytes: int = MAX_ARRAY_BYTES) -> np.ndarray:
         """The first `rows` rows of a numeric array."""
         layout = self._layout
         if layout.dtype is None:
@@ -83,9 +82,11 @@ class ZarrArray:
         self._check_length(rows)
         row_shape = layout.shape[1:]
         row_bytes = math.prod(row_shape) * layout.dtype.itemsize
-        if max(rows, layout.chunk_rows) * row_bytes > MAX_ARRAY_BYTES:
-            raise DataError(f"its shape {layout.shape} is past the limit of 2 GiB an array")
-        values = np.full((rows, *row_shape), layout.fill, layout.dtype)
+        if max(rows, layout.chunk_rows) * row_bytes > max_bytes:
+            raise DataError(f"its shape {layout.shape} takes the signals past the limit of 2 GiB")
+        values = np.zeros((rows, *row_shape), layout.dtype)
+        if layout.fill:
+            values[:] = layout.fill
         size = layout.chunk_rows * row_bytes
         for start, stored in self._chunks(rows):
             raw = _decompress(stored, size) if layout.zstd else stored
@@ -98,10 +99,14 @@ class ZarrArray:
     def read_items(self) -> list[bytes]:
         """Every row of a bytes array that was written."""
         self._check_bytes(0)
-        items = []
+        if self.shape[0] > MAX_SPANS:
+            raise DataError(f"its {self.shape[0]:,} entries are past the limit of {MAX_SPANS:,}")
+        items, room = [], MAX_SPANS_BYTES
         for start, stored in self._chunks(self.shape[0]):
-            raw = _decompress(stored, MAX_ITEM_BYTES) if self._layout.zstd else stored
-            items += [bytes(item) for item in _items(raw)][: self.shape[0] - start]
+            raw = _decompress(stored, room) if self._layout.zstd else stored
+            if (room := room - len(raw)) <= 0:
+                raise DataError(f"its entries are past the limit of {MAX_SPANS_BYTES >> 20} MiB")
+            items += map(bytes, _items(raw, self._layout.chunk_rows)[: self.shape[0] - start])
         if len(items) != self.shape[0]:
             raise DataError(f"{self.shape[0] - len(items)} of its entries are lost")
         return items
@@ -109,21 +114,31 @@ class ZarrArray:
     def locate(self, rows: int) -> np.ndarray:
         """A `LOCATION` for each of the first `rows` rows of a bytes array."""
         self._check_bytes(rows)
-        layout, row = self._layout, np.arange(rows)
-        found = np.zeros(rows, LOCATION)
+        layout = self._layout
+        if layout.chunk_rows > _MAX_PICTURES_IN_CHUNK:
+            raise DataError(f"a chunk may hold {_MAX_PICTURES_IN_CHUNK} pictures at most")
+        starts = range(0, rows, layout.file_rows)
+        indexes = [self._read_index(start) for start in starts] if layout.index_bytes else []
+        if not indexes and rows > _MAX_FILES:  # a file for each chunk: is the last one there?
+            self._tail(rows - 1, 1)
+        found, row = np.zeros(rows, LOCATION), np.arange(rows)
         found["file"], found["item"] = row // layout.file_rows, row % layout.chunk_rows
         found["zstd"], found["length"] = layout.zstd, MAX_ITEM_BYTES
-        for start in range(0, rows if layout.index_bytes else 0, layout.file_rows):
-            name = self._name(start)
-            try:
-                index = self._index(self._files.read_tail(name, layout.index_bytes))
-            except FileNotFoundError:
-                raise DataError(f"the file {name} is missing") from None
+        for start, index in zip(starts, indexes, strict=False):
             part = found[start : start + layout.file_rows]
-            entries = index[row[: len(part)] // layout.chunk_rows]
-            part["offset"] = entries[:, 0]
-            part["length"] = np.where(entries.max(axis=1) < 1 << 62, entries[:, 1], 0)
+            offsets, lengths = index[row[: len(part)] // layout.chunk_rows].T
+            part["offset"] = offsets
+            part["length"] = np.where((offsets < 1 << 48) & (lengths < MAX_ITEM_BYTES), lengths, 0)
         return found
+
+    def _read_index(self, row: int) -> np.ndarray:
+        return self._index(self._tail(row, self._layout.index_bytes))
+
+    def _tail(self, row: int, length: int) -> bytes:
+        try:
+            return self._files.read_tail(self._name(row), length)
+        except (FileNotFoundError, NotADirectoryError):
+            raise DataError(f"the file {self._name(row)} is missing") from None
 
     def _check_length(self, rows: int) -> None:
         if self.shape[0] < rows:
@@ -140,7 +155,9 @@ class ZarrArray:
     def _chunks(self, rows: int) -> Iterator[tuple[int, bytes]]:
         """The first row and stored bytes of each chunk that was written."""
         layout = self._layout
-        for first in range(0, rows, max(layout.file_rows, 1)):
+        if len(firsts := range(0, rows, max(layout.file_rows, 1))) > _MAX_FILES:
+            raise DataError(f"its {len(firsts):,} files are past the limit of {_MAX_FILES:,}")
+        for first in firsts:
             try:
                 data = self._files.read(self._name(first))
             except FileNotFoundError:
@@ -154,8 +171,10 @@ class ZarrArray:
             for start, (offset, length) in zip(
                 range(first, rows, layout.chunk_rows), index.tolist(), strict=False
             ):
-                if offset != ABSENT:
+                if offset + length <= len(data):
                     yield start, data[offset : offset + length]
+                elif self._complete or (offset, length) != (ABSENT, ABSENT):
+                    raise DataError(f"the chunk at row {start} is lost")
 
     def _index(self, tail: bytes) -> np.ndarray:
         if len(tail) != self._layout.index_bytes:
@@ -172,23 +191,25 @@ def read_item(files: Files, key: str, location: tuple[int, ...]) -> memoryview:
     offset, length, file, item, zstd = location
     name = f"{key}/c/{file}"
     try:
-        if length == 0 or length > MAX_ITEM_BYTES:
+        if length == 0:
             raise DataError("nothing is stored for it")
         whole = length == MAX_ITEM_BYTES
         stored = files.read(name) if whole else files.read_range(name, offset, length)
     except FileNotFoundError:
         raise DataError(f"the file {name} is missing") from None
-    items = _items(_decompress(stored, MAX_ITEM_BYTES) if zstd else stored)
+    items = _items(_decompress(stored, MAX_ITEM_BYTES) if zstd else stored, _MAX_PICTURES_IN_CHUNK)
     if item >= len(items):
         raise DataError("nothing is stored for it")
     return items[item]
 
 
-def _items(raw: bytes) -> list[memoryview]:
+def _items(raw: bytes, most: int) -> list[memoryview]:
     """Split a `vlen-bytes` chunk: a count, then a length before each item."""
     view, items, at = memoryview(raw), [], 4
     try:
-        for _ in range(struct.unpack_from("<I", raw)[0]):
+        if (count := struct.unpack_from("<I", raw)[0]) > min(most, MAX_SPANS):
+            raise DataError(f"a chunk declares {count:,} entries, more than it may hold")
+        for _ in range(count):
             end = at + 4 + struct.unpack_from("<I", raw, at)[0]
             items.append(view[at + 4 : end])
             at = end
@@ -205,14 +226,14 @@ def _decompress(stored: bytes, limit: int) -> bytes:
     try:
         if zstandard.frame_content_size(stored) > limit:
             raise DataError(f"a chunk declares more than the {limit} bytes that it may hold")
-        return _threads.zstd.decompress(stored, max_output_size=limit)
+        return _threads.zstd.decompress(stored, limit, allow_extra_data=False)
     except zstandard.ZstdError as error:
         raise DataError(f"a chunk is damaged ({error})") from None
 
 
 @lru_cache(maxsize=1024)
 def _parse(text: bytes) -> _Layout:
-    meta = json.loads(text)
+    meta = parse_json(text)
     shape = tuple(meta["shape"])
     file_shape = chunk_shape = tuple(meta["chunk_grid"]["configuration"]["chunk_shape"])
     codecs, index_codecs = meta["codecs"], None
@@ -222,8 +243,10 @@ def _parse(text: bytes) -> _Layout:
         index_codecs = [codec["name"] for codec in shard["index_codecs"]]
         _require(shard.get("index_location", "end") == "end", "a shard index at the start")
         _require(index_codecs in (["bytes"], ["bytes", "crc32c"]), f"index codecs {index_codecs}")
+        _require(_is_little_endian(shard["index_codecs"][0]), "a big-endian index")
     sizes = (*shape, *file_shape, *chunk_shape)
     _require(all(type(size) is int and size >= 0 for size in sizes), f"the shape {shape}")
+    _require(len(shape) <= _MAX_AXES and 0 not in shape[1:], f"the shape {shape}")
     _require(max(shape[0], file_shape[0]) <= 2 * MAX_ROWS, f"an array of {shape[0]:,} rows")
     _require(shape[1:] == file_shape[1:] == chunk_shape[1:], "chunks that split a row")
     _require(chunk_shape[0] > 0 or shape[0] == 0, "an empty chunk")
@@ -238,20 +261,33 @@ def _parse(text: bytes) -> _Layout:
     names = [codec["name"] for codec in codecs]
     plain = "vlen-bytes" if is_bytes else "bytes"
     _require(names in ([plain], [plain, "zstd"]), f"the codec list {names}")
-    _require(codecs[0].get("configuration", {}).get("endian") != "big", "big-endian data")
-    dtype = None if is_bytes else np.dtype(str(meta["data_type"]))
-    _require(len(shape) == 1 if dtype is None else dtype.kind in "biuf", f"the type {dtype}")
+    _require(_is_little_endian(codecs[0]), "big-endian data")
+    _require(not meta.get("storage_transformers"), "a storage transformer")
+    known = len(shape) == 1 if is_bytes else _NUMBER_TYPES.fullmatch(str(meta["data_type"]))
+    _require(bool(known), f"the type {meta['data_type']} with the shape {shape}")
+    dtype = None if is_bytes else np.dtype(meta["data_type"])
     crc = index_codecs == ["bytes", "crc32c"]
     return _Layout(
         shape,
         dtype,
-        fill=None if dtype is None else float(meta["fill_value"]),
+        fill=None if dtype is None else _fill(meta["fill_value"], dtype),
         file_rows=file_shape[0],
         chunk_rows=chunk_shape[0],
         zstd="zstd" in names,
         index_bytes=0 if index_codecs is None else 16 * chunks + 4 * crc,
         index_crc=crc,
     )
+
+
+def _is_little_endian(codec: dict[str, Any]) -> bool:
+    return bool(codec.get("configuration", {}).get("endian", "little") == "little")
+
+
+def _fill(value: Any, dtype: np.dtype) -> Any:
+    """JSON has no NaN, so Zarr writes it as text."""
+    _require(isinstance(value, int | float | str), f"the fill value {value}")
+    with np.errstate(over="ignore"):
+        return dtype.type(value)
 
 
 def _require(supported: bool, what: str) -> None:

@@ -14,7 +14,7 @@ CHUNK_ROWS = 100
 """Numeric chunks have this many rows, and every per-frame array is padded to a multiple of it."""
 
 _LITTLE = {"name": "bytes", "configuration": {"endian": "little"}}
-_ZSTD = {"name": "zstd", "configuration": {"level": 0, "checksum": False}}
+_ZSTD = {"name": "zstd", "configuration": {"level": 0, "checksum": True}}
 
 
 class ShardWriter:
@@ -28,7 +28,7 @@ class ShardWriter:
         self._path.parent.mkdir(parents=True)
         self._file = self._path.open("wb")
         self._index = array("Q")
-        self._zstd = zstandard.ZstdCompressor()
+        self._zstd = zstandard.ZstdCompressor(write_checksum=True)
         self._chunk_rows = 1
         self.rows = 0
 

@@ -55,7 +55,7 @@ def status(vrs: Path, feature: str) -> str:
     try:
         summary = json.loads((output_folder(vrs) / feature / "summary.json").read_bytes())
         return str(summary.get("status", "SUCCESS")).upper()
-    except (OSError, ValueError, AttributeError):
+    except (OSError, ValueError, AttributeError, RecursionError):
         return ""
 
 

@@ -31,7 +31,9 @@ def _as_list(value: Any) -> Any:
 class Columns(Config):
     """Where one signal comes from."""
 
-    source: Annotated[tuple[str, ...], BeforeValidator(_as_list), Field(min_length=1)]
+    source: Annotated[
+        tuple[str, ...], BeforeValidator(_as_list), Field(min_length=1, max_length=100)
+    ]
     """Arrays or their columns, such as `qpos[0:6]`, put side by side."""
     scale: float = 1.0
     """Turns the values (of a pose, the position) into metres or seconds."""
@@ -113,7 +115,7 @@ Signal = Annotated[Columns, BeforeValidator(_as_columns)]
 class RobotMapping(Config):
     embodiment: str = ""
     """The robot's family, such as `eva`. The arms in use follow from the data."""
-    fps: float | None = Field(None, gt=0, le=attributes.MAX_FPS)
+    fps: float | None = Field(None, ge=attributes.MIN_FPS, le=attributes.MAX_FPS)
     cameras: dict[str, str]
     """The source's pictures, by our camera names."""
     bgr: bool | Literal["compressed"] | None = None

@@ -1,6 +1,5 @@
 """Apple's EgoDex: `<task>/<n>.hdf5` with tracked joints, beside the video `<n>.mp4`."""
 
-import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 
 from egoverse.embodiments import SIDES
 from egoverse.episode import EpisodeWriter, Metadata, Span, calibration, keys
+from egoverse.episode.names import slug
 from egoverse.episode.video_read import open_video, stored_size
 from egoverse.errors import DataError
 from egoverse.formats import hdf5
@@ -42,11 +42,10 @@ def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
     with hdf5.open_hdf5(path) as file:
         if _CAMERA not in file:
             return
-        attrs = dict(file.attrs)
+        metadata = _metadata(file.attrs, path.parent.name)
     video = path.with_suffix(".mp4")
     if not video.is_file():
         raise DataError(f"its video {video.name} is missing")
-    metadata = _metadata(attrs, path.parent.name)
     try:  # the capture session's start, whose time zone is not stated
         moment = datetime.strptime(metadata.recording, "%Y-%m-%d_%H-%M-%S").replace(tzinfo=UTC)
     except ValueError:
@@ -64,33 +63,46 @@ def convert(recording: Recording, out: Path, metadata: Metadata) -> None:
                 f"unequal lengths: {video.path.name} has {shown} frames, "
                 f"but {recording.path.name} has {len(head)} poses"
             )
-        K = calibration.check_intrinsics(hdf5.dataset(file, "camera/intrinsic")[:4])
+        K = calibration.check_intrinsics(hdf5.numbers(file, "camera/intrinsic")[:4])
         intrinsics = {keys.FRONT: cameras.rescale(K, video.size_wh, size)}
         with EpisodeWriter(out, _EMBODIMENT, _FPS, metadata, intrinsics) as writer:
             for start in range(0, len(head), BLOCK_FRAMES):
-                block = slice(start, start + BLOCK_FRAMES)
-                writer.add_rows(keys.HEAD, poses.from_matrix(head[block].astype(np.float64)))
-                for side in SIDES:
-                    _add_side(writer, file, side, block, len(head))
+                writer.add_rows(keys.HEAD, _camera_poses(head[start : start + BLOCK_FRAMES], start))
+            for side in SIDES:
+                _add_side(writer, file, side, len(head))
             for picture in counted(video.pictures(size), len(head)):
                 writer.add_image(keys.FRONT, picture)
             if instruction := _instruction(file.attrs):
                 writer.add_span(Span(instruction, 0, len(head)))
 
 
-def _add_side(
-    writer: EpisodeWriter, file: "h5py.File", side: str, block: slice, frames: int
-) -> None:
-    def joints(group: str, shape: tuple[int, ...]) -> np.ndarray:
-        names = [f"{group}/{side}{joint}" for joint in JOINTS]
-        return np.stack([_rows(file, name, frames, shape)[block] for name in names], axis=1)
+def _camera_poses(T: np.ndarray, start: int) -> np.ndarray:
+    """NaN where the matrix holds no rotation at all."""
+    with np.errstate(all="ignore"):
+        T = T.astype(np.float64)
+        R = T[:, :3, :3]
+        lost = ~R.any(axis=(1, 2)) | ~np.isfinite(T).all(axis=(1, 2))
+        rigid = (np.abs(R @ R.mT - np.eye(3)).max(axis=(1, 2)) < 0.05) & (np.linalg.det(R) > 0)
+    if len(odd := np.flatnonzero(~rigid & ~lost)):
+        raise DataError(f"{_CAMERA} is not a rigid transform at frame {start + odd[0]}")
+    T[lost] = np.eye(4)
+    return np.where(lost[:, None], np.nan, poses.from_matrix(T))
 
-    detected = None
-    if "confidences" in file:
-        confidence = joints("confidences", ())
-        writer.add_rows(f"{side}.obs_confidence", confidence)
-        detected = confidence > 0  # no higher: fingertips fall to 0.2 in an honest grasp
-    add_hand(writer, side, joints("transforms", (4, 4))[..., :3, 3].astype(np.float64), detected)
+
+def _add_side(writer: EpisodeWriter, file: "h5py.File", side: str, frames: int) -> None:
+    def joints(group: str, shape: tuple[int, ...]) -> list["h5py.Dataset"]:
+        return [_rows(file, f"{group}/{side}{joint}", frames, shape) for joint in JOINTS]
+
+    transforms = joints("transforms", (4, 4))
+    confidences = joints("confidences", ()) if "confidences" in file else None
+    for start in range(0, frames, BLOCK_FRAMES):
+        block, detected = slice(start, start + BLOCK_FRAMES), None
+        if confidences:
+            confidence = np.stack([rows[block] for rows in confidences], axis=1)
+            writer.add_rows(f"{side}.obs_confidence", confidence)
+            detected = confidence > 0  # no higher: fingertips fall to 0.2 in an honest grasp
+        points = np.stack([rows[block][:, :3, 3] for rows in transforms], axis=1)
+        add_hand(writer, side, points.astype(np.float64), detected)
 
 
 def _rows(
@@ -121,7 +133,7 @@ def _instruction(attrs: Mapping[str, Any]) -> str:
 def _metadata(attrs: Mapping[str, Any], folder: str) -> Metadata:
     task = _text(attrs.get("task")) or folder
     return Metadata(
-        task=re.sub(r"\W+", "_", task.lower()).strip("_"),
+        task=slug(task.lower()),
         task_description=_instruction(attrs),
         lab="egodex",
         scene=_text(attrs.get("environment")),

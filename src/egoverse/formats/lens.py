@@ -5,9 +5,10 @@ from typing import Literal, Self
 
 import cv2
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from egoverse.config import Config
+from egoverse.episode.pictures import MAX_SIDE_PX
 from egoverse.errors import DataError
 from egoverse.geometry import cameras
 
@@ -15,8 +16,8 @@ from egoverse.geometry import cameras
 class Pinhole(Config):
     """For an upright picture of this size."""
 
-    width: PositiveInt
-    height: PositiveInt
+    width: int = Field(gt=0, le=MAX_SIDE_PX)
+    height: int = Field(gt=0, le=MAX_SIDE_PX)
     fx: PositiveFloat
     fy: PositiveFloat
     cx: float

@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from egoverse.config import Config
 from egoverse.episode import Metadata, Span, attributes
 from egoverse.episode.video_read import open_video, stored_size
+from egoverse.episode.zarr_read import MAX_ROWS
 from egoverse.errors import DataError, UsageError, nearest
 from egoverse.formats import lerobot_meta, mapped, robot_layouts
 from egoverse.formats.columns import Block, RobotMapping
@@ -34,12 +35,16 @@ class Plan(Config):
     """All that conversion needs from the dataset's metadata, which changes as it grows."""
 
     mapping: RobotMapping
-    length: int
+    length: int = Field(le=MAX_ROWS)
     tasks: dict[int, str]
-    videos: dict[str, tuple[int, float]]
+    videos: dict[str, tuple[int, Annotated[float, Field(ge=0, lt=1e7)]]]
     """By feature: which of the recording's files, and where the episode starts in it."""
     spans: list[tuple[str, int, int, dict[str, Any]]] | None = None
     """From our own exports. Otherwise each run of one task is a span."""
+
+
+class _Said(Config):
+    metadata: Metadata
 
 
 def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording | Unreadable]:
@@ -47,9 +52,8 @@ def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording | Unreada
         return
     lacking: dict[int, str] = {}
     with reading("its metadata"):
-        ours = path / lerobot_meta.OURS
-        notes = list(lerobot_meta.json_lines(ours)) if ours.is_file() else []
-        mapping = _mapping(info, options, notes[0]["mapping"] if notes else None)
+        notes = lerobot_meta.read_notes(path)
+        mapping = _mapping(info, options, next(iter(notes.values()))["mapping"] if notes else None)
         if any(key.startswith(_UNMAPPED) for key in mapping.signals):
             log.warning(
                 "%s: its columns are kept under their own names. To train on it, say in %s "
@@ -65,10 +69,14 @@ def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording | Unreada
             files = (listed.data, *(file for file, _ in listed.videos.values()))
             if lost := [name for name in files if not (path / name).is_file()]:
                 lacking[listed.index] = lost[0]
+            elif notes is None:
+                yield _recording(path, files, listed, mapping, None)
+            elif note := notes.get(listed.index):
+                yield _recording(
+                    path, files, listed, _mapping(info, options, note["mapping"]), note
+                )
             else:
-                note = notes[listed.index] if listed.index < len(notes) else None
-                own = _mapping(info, options, note["mapping"]) if note else mapping
-                yield _recording(path, files, listed, own, note)
+                raise DataError(f"{lerobot_meta.OURS} has no line for episode {listed.index}")
         if not count or count < info.get("total_episodes", 0):
             total = info.get("total_episodes", 0)
             yield Unreadable(path, f"it counts {total} episodes, but meta/episodes lists {count}")
@@ -94,7 +102,7 @@ def _mapping(info: Mapping[str, Any], options: Mapping[str, Any], ours: Any) -> 
     preset: dict[str, Any] = {"embodiment": family}
     if "signals" not in options and family == "aloha" and width == [14]:
         action = _ACTION if _ACTION in features else None
-        preset = robot_layouts.aloha(_STATE, action, width[0], cameras)
+        preset = robot_layouts.own_rig(robot_layouts.aloha(_STATE, action, 14, cameras), options)
     elif "signals" not in options:
         preset["signals"] = {
             _UNMAPPED + key: key
@@ -114,19 +122,19 @@ def _mapping(info: Mapping[str, Any], options: Mapping[str, Any], ours: Any) -> 
 def _recording(
     root: Path, files: tuple[str, ...], listed: Listed, mapping: RobotMapping, note: Any
 ) -> Recording:
-    plan = Plan(
-        mapping=mapping,
-        length=listed.length,
-        tasks=listed.tasks,
-        videos={key: (files.index(file), start) for key, (file, start) in listed.videos.items()},
-        spans=note and note["spans"],
-    )
+    values = {
+        "mapping": mapping,
+        "length": listed.length,
+        "tasks": listed.tasks,
+        "videos": {key: (files.index(file), start) for key, (file, start) in listed.videos.items()},
+        "spans": note and note["spans"],
+    }
+    plan = Plan.parse(values, f"the metadata of episode {listed.index}")
     metadata = Metadata(
-        task_description=next(iter(listed.tasks.values()), ""), rig=mapping.embodiment
+        task_description=next(iter(plan.tasks.values()), ""), rig=mapping.embodiment
     )
     if note:
-        metadata = Metadata(**note["metadata"])
-        metadata = replace(metadata, objects=tuple(metadata.objects))
+        metadata = _Said.parse({"metadata": note["metadata"]}, lerobot_meta.OURS).metadata
     options = plan.model_dump(mode="json", exclude_defaults=True)
     return Recording(NAME, root, files, str(listed.index), metadata=metadata, options=options)
 
@@ -162,11 +170,8 @@ def _task_spans(plan: Plan, tasks: np.ndarray) -> list[tuple[str, int, int, dict
 
 def _batches(recording: Recording, names: Sequence[str], rows: int) -> Iterator[Any]:
     """The episode's rows of these columns. Its file may hold other episodes too."""
-    index, parquet = int(recording.part), lerobot_meta.parquet()
-    with (
-        reading(recording.files[0]),
-        parquet.ParquetFile(recording.path, buffer_size=1 << 16, pre_buffer=False) as file,
-    ):
+    index, total = int(recording.part), 0
+    with lerobot_meta.open_parquet(recording.root, recording.files[0]) as file:
         if lost := [name for name in names if name not in file.schema_arrow.names]:
             raise DataError(f"{recording.files[0]} has no column {lost[0]!r}")
         column, groups = [c.path for c in file.schema].index("episode_index"), []
@@ -174,28 +179,35 @@ def _batches(recording: Recording, names: Sequence[str], rows: int) -> Iterator[
             seen = file.metadata.row_group(group).column(column).statistics
             if seen is None or not seen.has_min_max or seen.min <= index <= seen.max:
                 groups.append(group)
-        wanted, started = list({*names, "episode_index"}), False
+        wanted = list({*names, "episode_index"})
+        lerobot_meta.check_size(file, recording.files[0], groups, wanted)
         for batch in file.iter_batches(rows, groups, wanted, use_threads=False) if groups else ():
-            own = np.flatnonzero(np.asarray(_numbers(batch["episode_index"])) == index)
+            own = np.flatnonzero(_numbers(batch["episode_index"], "episode_index") == index)
+            if (total := total + len(own)) > MAX_ROWS:
+                raise DataError(f"episode {index} has over {MAX_ROWS:,} rows")
             if len(own):
-                started = True
                 yield batch.slice(own[0], own[-1] + 1 - own[0])
-            elif started:
+            elif total:
                 return
 
 
 def _blocks(recording: Recording, names: Sequence[str]) -> Iterator[Block]:
     for batch in _batches(recording, names, BLOCK_FRAMES):
         with reading(recording.files[0]):
-            block = {name: _numbers(batch[name]).reshape(len(batch), -1) for name in names}
+            block = {name: _numbers(batch[name], name).reshape(len(batch), -1) for name in names}
         yield block
 
 
-def _numbers(column: Any) -> np.ndarray:
+def _numbers(column: Any, name: str) -> np.ndarray:
     column = getattr(column, "storage", column)
-    while hasattr(column.type, "value_type"):
+    while hasattr(column, "value_lengths"):
+        if column.null_count or len(column.value_lengths().unique()) > 1:
+            raise ValueError(f"the rows of {name} differ in length")
         column = column.flatten()
-    return column.to_numpy(zero_copy_only=False)
+    values = column.to_numpy(zero_copy_only=False)
+    if values.dtype.kind not in "biuf" or not values.size:
+        raise ValueError(f"{name} does not hold numbers")
+    return values
 
 
 def _images(recording: Recording, key: str) -> Iterator[bytes]:
@@ -216,6 +228,8 @@ def _video(recording: Recording, plan: Plan, key: str) -> Iterator[np.ndarray]:
         return
     stamps = [block["timestamp"].ravel() for block in _blocks(recording, ["timestamp"])]
     wanted = start_s + np.concatenate(stamps, dtype=np.float64)
+    if not (np.abs(wanted) < 1e7).all():
+        raise DataError("some of its rows have no times")
     frames = chain(video.frames(size, wanted[0] - slack_s), repeat((np.inf, np.empty(0))))
     (time_s, rgb), following = next(frames), next(frames)
     for row, wanted_s in enumerate(wanted):

@@ -78,7 +78,9 @@ def _pose_vectors(plan: Plan, episode: Episode, frames: np.ndarray, get: Any) ->
     shape, parts = layout(plan), []
     for side in SIDES:
         pose, valid = get(f"{side}.obs_ee_pose", 7)
-        if plan.space == "camera" and side in episode.embodiment.sides and valid.any():
+        if plan.space == "camera" and episode.embodiment.is_human and keys.HEAD not in episode:
+            valid = np.zeros_like(valid)
+        elif plan.space == "camera" and side in episode.embodiment.sides and valid.any():
             camera, tracked = (part[frames] for part in episode.camera_pose(side))
             pose, valid = poses.compose(poses.inverse(camera), pose), valid & tracked[:, None]
         axes = poses.quat_to_matrix(pose[:, 3:])

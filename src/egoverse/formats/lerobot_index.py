@@ -68,7 +68,10 @@ class Index(ExitStack):
     ) -> None:
         """`place` is the chunk, the file, and the frames of that file before this episode."""
         row = {"episode_index": self.episodes, "tasks": tasks, "length": length}
-        self._line(lerobot_meta.OURS, {"format": 1, "episode_index": self.episodes, **note})
+        self._line(
+            lerobot_meta.OURS,
+            {"format": lerobot_meta.OURS_VERSION, "episode_index": self.episodes, **note},
+        )
         self._licences.add(note["metadata"]["license"] or "not stated")
         if self.version == "v2.1":
             kept = {name: {key: own[key] for key in _V2_STATS} for name, own in stats.items()}

@@ -1,19 +1,24 @@
 """The `meta` folder of a LeRobot dataset, v2.0 to v3.0."""
 
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from egoverse.errors import DataError
+from egoverse.episode.attributes import check_version
+from egoverse.episode.files import LocalFiles
+from egoverse.episode.json_text import parse_json
+from egoverse.episode.zarr_read import MAX_ROWS
+from egoverse.errors import DataError, EgoVerseError
 from egoverse.extras import needs_extra
+from egoverse.formats.source import MAX_ROW_VALUES
 
 INFO = "meta/info.json"
 OURS = "meta/egoverse.jsonl"
 """What our exports add: a line for each episode, with its metadata, calibration and spans."""
+OURS_VERSION = 1
 
 _FIELD = re.compile(r"\{(\w+)(?::0(\d)d)?\}")
 
@@ -35,7 +40,7 @@ def reading(what: str) -> Iterator[None]:
     """Turns the faults of a malformed file into a message about it."""
     try:
         yield
-    except DataError:
+    except EgoVerseError:
         raise
     except FileNotFoundError as error:
         raise DataError(
@@ -43,10 +48,18 @@ def reading(what: str) -> Iterator[None]:
         ) from None
     except KeyError as error:
         raise DataError(f"{what} lacks the field {error}") from None
-    except (ValueError, TypeError, AttributeError, RecursionError, OSError) as error:
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        IndexError,
+        ArithmeticError,
+        OSError,
+        NotImplementedError,
+    ) as error:
         if getattr(error, "errno", None):
             raise
-        raise DataError(f"{what} is damaged: {error}") from None
+        raise DataError(f"{what} is damaged: {error!s:.300}") from None
 
 
 def parquet() -> Any:
@@ -55,9 +68,50 @@ def parquet() -> Any:
     return pyarrow.parquet
 
 
-def json_lines(path: Path) -> Iterator[dict[str, Any]]:
-    with path.open(encoding="utf-8-sig") as file:
-        yield from (json.loads(line) for line in file if line.strip())
+@contextmanager
+def open_parquet(root: Path, name: str) -> Iterator[Any]:
+    """The file is opened here, as pyarrow takes only the names that are UTF-8."""
+    with reading(name), (root / name).open("rb") as file:
+        yield parquet().ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+
+
+def check_size(table: Any, name: str, groups: Iterable[int], columns: Collection[str]) -> None:
+    """A few bytes can stand for any number of equal values."""
+    for group in map(table.metadata.row_group, groups):
+        for column in map(group.column, range(group.num_columns)):
+            if column.num_values > MAX_ROW_VALUES * group.num_rows and any(
+                f"{column.path_in_schema}.".startswith(f"{wanted}.") for wanted in columns
+            ):
+                raise DataError(f"the rows of {column.path_in_schema} in {name} are too large")
+
+
+def _parquet_rows(root: Path, name: str) -> Iterator[dict[str, Any]]:
+    with open_parquet(root, name) as table:
+        if table.metadata.num_rows > MAX_ROWS:
+            raise DataError(f"{name} has over {MAX_ROWS:,} rows")
+        names = [name for name in table.schema_arrow.names if not name.startswith("stats/")]
+        check_size(table, name, range(table.num_row_groups), names)
+        for batch in table.iter_batches(1000, columns=names, use_threads=False):
+            yield from batch.to_pylist()
+
+
+def _json_lines(root: Path, name: str) -> Iterator[dict[str, Any]]:
+    with reading(name), (root / name).open("rb") as file:
+        yield from (parse_json(line) for line in file if line.strip())
+
+
+def read_notes(root: Path) -> dict[int, dict[str, Any]] | None:
+    """By episode; None if the dataset is not an export of ours."""
+    if not (root / OURS).is_file():
+        return None
+    notes = {}
+    for note in _json_lines(root, OURS):
+        try:
+            check_version(note["format"], OURS_VERSION)
+        except DataError as error:
+            raise DataError(f"{OURS}: {error}") from None
+        notes[note["episode_index"]] = note
+    return notes
 
 
 def read_info(root: Path) -> dict[str, Any] | None:
@@ -65,8 +119,8 @@ def read_info(root: Path) -> dict[str, Any] | None:
     if not (root / INFO).is_file():
         return None
     with reading(INFO):
-        info = json.loads((root / INFO).read_bytes())
-        if "codebase_version" not in info:
+        info = parse_json(LocalFiles(str(root)).read(INFO))
+        if not isinstance(info, dict) or "codebase_version" not in info:
             return None
     if info["codebase_version"] not in ("v2.0", "v2.1", "v3.0"):
         raise DataError(f"it is LeRobot {info['codebase_version']}; v2.0 to v3.0 can be read")
@@ -80,8 +134,8 @@ def list_episodes(root: Path, info: dict[str, Any], videos: list[str]) -> Iterat
 
 
 def _list_v2(root: Path, info: dict[str, Any], videos: list[str]) -> Iterator[Listed]:
-    tasks = {row["task"]: row["task_index"] for row in json_lines(root / "meta/tasks.jsonl")}
-    for row in json_lines(root / "meta/episodes.jsonl"):
+    tasks = _task_numbers(_json_lines(root, "meta/tasks.jsonl"), info)
+    for row in _json_lines(root, "meta/episodes.jsonl"):
         index = int(row["episode_index"])
         place = {"episode_index": index, "episode_chunk": index // max(info["chunks_size"], 1)}
         files = {key: (fill(info["video_path"], video_key=key, **place), 0.0) for key in videos}
@@ -91,14 +145,9 @@ def _list_v2(root: Path, info: dict[str, Any], videos: list[str]) -> Iterator[Li
 
 
 def _list_v3(root: Path, info: dict[str, Any], videos: list[str]) -> Iterator[Listed]:
-    table = parquet().read_table(root / "meta/tasks.parquet").to_pydict()
-    tasks = dict(
-        zip(table.get("task") or table["__index_level_0__"], table["task_index"], strict=True)
-    )
+    tasks = _task_numbers(_parquet_rows(root, "meta/tasks.parquet"), info)
     for path in sorted((root / "meta/episodes").glob("*/[!.]*.parquet")):
-        file = parquet().ParquetFile(path)
-        names = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
-        for row in file.read(names).to_pylist():
+        for row in _parquet_rows(root, path.relative_to(root).as_posix()):
 
             def located(template: str, prefix: str, row: dict[str, Any] = row, **more: str) -> str:
                 place = {name: row[f"{prefix}/{name}"] for name in ("chunk_index", "file_index")}
@@ -115,8 +164,19 @@ def _list_v3(root: Path, info: dict[str, Any], videos: list[str]) -> Iterator[Li
             yield Listed(int(row["episode_index"]), row["length"], _own(row, tasks), data, files)
 
 
-def _own(row: dict[str, Any], tasks: dict[str, int]) -> dict[int, str]:
-    return {tasks[text]: text for text in row.get("tasks") or () if text in tasks}
+def _task_numbers(rows: Iterable[dict[str, Any]], info: dict[str, Any]) -> dict[str, list[int]]:
+    """A merged dataset can list one text under several numbers."""
+    numbers: dict[str, list[int]] = {}
+    for row in rows:
+        text = row["task"] if "task" in row else row["__index_level_0__"]
+        numbers.setdefault(text, []).append(row["task_index"])
+    if (count := sum(map(len, numbers.values()))) < (info.get("total_tasks") or 0):
+        raise DataError(f"it counts {info['total_tasks']} tasks, but meta/tasks lists {count}")
+    return numbers
+
+
+def _own(row: dict[str, Any], tasks: dict[str, list[int]]) -> dict[int, str]:
+    return {number: text for text in row.get("tasks") or () for number in tasks.get(text, ())}
 
 
 def fill(template: str, **values: object) -> str:

@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from egoverse.embodiments import SIDES
+from egoverse.embodiments.names import HUMAN
 from egoverse.episode import Episode, Files, Metadata, keys
 from egoverse.episode.activity import tracked_sides
 from egoverse.episode.split import cuts, extrinsics
@@ -95,8 +96,20 @@ def make_plan(episodes: Iterable[Episode], fps: int | None, joints: bool) -> Pla
         log.info("The episodes' rates differ, so all are brought to %d fps", min(rates))
     if joints and not any(f"{side}.obs_joints" in kept for side in SIDES):
         raise UsageError("the selection has no joints; leave out --joints to export its poses")
-    space = "joints" if joints else "none" if not placed else "camera" if all(placed) else "base"
-    return Plan(pieces, next(iter(families)), fps or min(rates), cameras, kept, space)
+    family = next(iter(families))
+    space = "joints" if joints else _space(placed, family)
+    return Plan(pieces, family, fps or min(rates), cameras, kept, space)
+
+
+def _space(placed: set[bool], family: str) -> str:
+    """People's worlds have nothing in common, so one without a head pose is masked instead."""
+    if not placed:
+        return "none"
+    if all(placed) or family == HUMAN:
+        return "camera"
+    if any(placed):
+        log.warning("some episodes have no extrinsics, so all poses are in their arm's base")
+    return "base"
 
 
 def _even(size: tuple[int, int]) -> tuple[int, int]:

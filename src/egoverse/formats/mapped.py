@@ -1,5 +1,7 @@
 """Writing the episode that a `RobotMapping` describes."""
 
+import logging
+import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -20,8 +22,11 @@ from egoverse.formats.mapping import parse_mapping
 from egoverse.formats.source import counted
 from egoverse.geometry import poses
 
+log = logging.getLogger(__name__)
+
 Picture = np.ndarray | bytes
 _ROLES = ("obs", "cmd")
+_JPEG, _PNG = b"\xff\xd8", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
 
 def resolve(options: Mapping[str, Any], preset: Mapping[str, Any]) -> RobotMapping:
@@ -76,7 +81,14 @@ def write_episode(
     spans: Sequence[Span] = (),
 ) -> None:
     """`blocks` is called twice, since the arms in use and the rate must be known first."""
-    sides, times = _survey(mapping, blocks())
+    sides, times, other_arms = _survey(mapping, blocks())
+    if other_arms:
+        log.warning(
+            "%s: its joints pass the limits of ALOHA's arms, so it gets no poses. In a mapping "
+            "file, name the config of its own arms as `robot`",
+            out.stem,
+        )
+        mapping = mapping.model_copy(update={"kinematics": {}})
     fps = mapping.fps or (None if times is None else usual_rate(times))
     if fps is None:
         raise UsageError("the mapping needs `fps` or `times`")
@@ -100,17 +112,31 @@ def write_episode(
             writer.add_span(span)
 
 
-def _survey(mapping: RobotMapping, blocks: Iterable[Block]) -> tuple[list[str], np.ndarray | None]:
-    """The arms that are not zeros throughout, and the times since the first frame."""
-    used, times = set(), []
+def _survey(
+    mapping: RobotMapping, blocks: Iterable[Block]
+) -> tuple[list[str], np.ndarray | None, bool]:
+    """The arms that are not all zeros, the times since the first frame, and `_beyond_viperx`."""
+    used, times, other_arms = set(), [], False
     for block in blocks:
         used |= {keys.split(k)[0] for k, c in mapping.signals.items() if c.raw(block).any()}
+        other_arms |= _beyond_viperx(mapping, block)
         if mapping.times:
             times.append(mapping.times.read("", block)[:, 0])
     sides = [side for side in SIDES if side in used]
     if not sides and any(keys.split(key)[0] for key in mapping.signals):
         raise DataError("every arm's values are zeros")
-    return sides, np.concatenate(times) - times[0][0] if times else None
+    if not all((np.abs(part) < 1e19).all() for part in times):
+        raise DataError("some of its rows have no times")
+    return sides, np.concatenate(times) - times[0][0] if times else None, other_arms
+
+
+def _beyond_viperx(mapping: RobotMapping, block: Block) -> bool:
+    """Many other arms are recorded in ALOHA's layout, and nothing but their joints says so."""
+    assumed = (
+        f"{s}.obs_joints" for s, arm in mapping.kinematics.items() if arm == screws.VIPERX_300
+    )
+    joints = (mapping.signals[key].read(key, block) for key in assumed if key in mapping.signals)
+    return any((np.abs(rows[:, 1:3]) > screws.VIPERX_REACH_RAD).any() for rows in joints)
 
 
 def _add_signals(
@@ -156,24 +182,37 @@ def _add_pictures(
     return None if picture is None else pictures.jpeg_size(picture)
 
 
+def _decode(data: bytes) -> np.ndarray:
+    if data.startswith(_JPEG):
+        return pictures.decode(data)
+    if not data.startswith(_PNG) or len(data) < len(_PNG) + 8:
+        raise DataError("it is neither a JPEG nor a PNG")
+    pictures.check_size(*struct.unpack_from(">II", data, len(_PNG)))
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    if (rgb := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is None:
+        raise DataError("the PNG is truncated or damaged")
+    return rgb
+
+
 def _prepared(camera: str, frames: Iterable[Picture], bgr: bool | str | None) -> Iterator[Picture]:
     for frame, picture in enumerate(frames):
         exchanged = isinstance(picture, bytes) if bgr == "compressed" else bgr
         if isinstance(picture, bytes):
-            if picture.startswith(b"\xff\xd8") and not exchanged:
+            if picture.startswith(_JPEG) and not exchanged:
                 yield picture
                 continue
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-            decoded = cv2.imdecode(np.frombuffer(picture, np.uint8), flags) if picture else None
-            if decoded is None:
-                raise DataError(f"camera {camera}, frame {frame}: it is neither a JPEG nor a PNG")
-            picture = decoded
+            try:
+                picture = _decode(picture)
+            except DataError as error:
+                raise DataError(f"camera {camera}, frame {frame}: {error}") from None
         if picture.ndim == 3 and picture.shape[0] == 3 and picture.shape[2] != 3:
             picture = np.ascontiguousarray(picture.transpose(1, 2, 0))
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3:
             raise DataError(
                 f"camera {camera} has {picture.shape} {picture.dtype}, not H x W x 3 uint8"
             )
-        if (size := stored_size((picture.shape[1], picture.shape[0]))) != picture.shape[1::-1]:
+        if (size := stored_size(pictures.check_size(*picture.shape[1::-1]))) != picture.shape[
+            1::-1
+        ]:
             picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
         yield cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) if exchanged else picture

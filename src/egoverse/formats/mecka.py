@@ -1,12 +1,12 @@
 """Mecka's delivery layout, as a preset of the tracked video. Its addresses are never fetched."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from egoverse.config import MAX_YAML_BYTES
 from egoverse.embodiments import published
 from egoverse.episode import Metadata
+from egoverse.episode.files import LocalFiles
+from egoverse.episode.json_text import parse_json
 from egoverse.errors import DataError
 
 POSES = "egomotion.txt"
@@ -40,10 +40,9 @@ def preset(folder: Path) -> tuple[dict[str, Any], Metadata]:
 
 def _document(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            document = json.loads(file.read(MAX_YAML_BYTES))
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{path.name} is not valid JSON: {error}") from None
+        document = parse_json(LocalFiles(str(path.parent)).read(path.name))
+    except ValueError as error:
+        raise DataError(f"{path.name} cannot be read as JSON: {error}") from None
     document = document[0] if isinstance(document, list) and document else document
     return document if isinstance(document, dict) else {}
 

@@ -1,5 +1,6 @@
 """The registered sources: finding recordings on disk, and converting them."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -22,6 +23,8 @@ ENTRY_POINTS = "egoverse.sources"
 ZARR = "zarr"
 
 Found = Recording | Unreadable
+
+log = logging.getLogger(__name__)
 
 
 @cache
@@ -90,6 +93,7 @@ class _Walk:
         self._claimed: set[Path] = set()
         self._visited: set[str] = set()
         self._videos: list[Path] = []
+        self._stems: dict[Path, dict[str, list[Path]]] = {}
         self.hits = 0
 
     def bare_videos(self) -> Iterator[Found]:
@@ -110,8 +114,8 @@ class _Walk:
             options = self.mapping(video.parent)
             own = options if options.get("format") == _BARE_VIDEO else {}
             return list(sources()[_BARE_VIDEO].find(video, own))
-        except (EgoVerseError, OSError) as error:
-            return [Unreadable(video, str(error))]
+        except Exception as error:  # noqa: BLE001
+            return [_unreadable(video, error)]
 
     def visit(self, path: Path) -> Iterator[Found]:
         if path in self._claimed:
@@ -123,24 +127,31 @@ class _Walk:
                 yield from self._descend(path)
             elif path not in self._claimed and path.suffix.lower() in VIDEO_SUFFIXES:
                 self._videos.append(path)
-        except (EgoVerseError, OSError) as error:
-            yield from self._claim(path, [Unreadable(path, str(error))])
+        except Exception as error:  # noqa: BLE001
+            yield from self._claim(path, [_unreadable(path, error)])
 
     def owner_of(self, path: Path) -> Iterator[Found]:
         """For a named file that is no main file, such as an EgoDex video: its recording."""
         if path.is_file():
-            siblings = [p for p in sorted(path.parent.iterdir()) if p.stem == path.stem]
-            for main in (*siblings, path.parent):
+            for main in (*self._namesakes(path), path.parent):
                 try:
                     found = [item for item in self._ask(main) if path in _members(item)]
-                except (EgoVerseError, OSError) as error:
-                    found = [Unreadable(main, str(error))]
+                except Exception as error:  # noqa: BLE001
+                    found = [_unreadable(main, error)]
                 if found:
                     yield from () if main in self._claimed else self._claim(main, found)
                     return
         reason = f"it holds no recording of a known format ({', '.join((*sources(), ZARR))})"
         if not any(video.is_relative_to(path) for video in reversed(self._videos)):
             yield from self._claim(path, [Unreadable(path, reason)])
+
+    def _namesakes(self, path: Path) -> list[Path]:
+        """Each folder is listed once, as a shell's `*` may name thousands of its files."""
+        if path.parent not in self._stems:
+            stems = self._stems[path.parent] = {}
+            for other in sorted(path.parent.iterdir()):
+                stems.setdefault(other.stem, []).append(other)
+        return self._stems[path.parent].get(path.stem, [])
 
     def _descend(self, folder: Path) -> Iterator[Found]:
         real = os.path.realpath(folder)
@@ -184,6 +195,14 @@ class _Walk:
             else:
                 self._mappings[folder] = self.mapping(folder.parent) if folder.name else {}
         return self._mappings[folder]
+
+
+def _unreadable(path: Path, error: Exception) -> Unreadable:
+    """One recording must not stop the search, whatever a library makes of it."""
+    if isinstance(error, EgoVerseError | OSError):
+        return Unreadable(path, str(error))
+    log.debug("unexpected fault", exc_info=error)
+    return Unreadable(path, f"unexpected {type(error).__name__}: {error}")
 
 
 def _members(item: Found) -> list[Path]:

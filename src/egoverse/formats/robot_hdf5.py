@@ -37,7 +37,7 @@ def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
     with hdf5.open_hdf5(path) as file:
         preset = {"cameras": _cameras(file)}
         if "signals" not in options:
-            preset |= _known_layout(file, preset["cameras"])
+            preset |= robot_layouts.own_rig(_known_layout(file, preset["cameras"]), options)
         mapping = mapped.resolve(options, preset)
         _length(file, mapping)
         if mapping.bgr is None and _from_alohas_recorder(file, mapping):
@@ -62,7 +62,7 @@ def convert(recording: Recording, out: Path, metadata: Metadata) -> None:
         frames = _length(file, mapping)
 
         def blocks() -> Iterator[Block]:
-            arrays = {name: hdf5.dataset(file, name) for name in mapping.arrays}
+            arrays = {name: hdf5.numbers(file, name) for name in mapping.arrays}
             for start in range(0, frames, BLOCK_FRAMES):
                 yield {name: rows[start : start + BLOCK_FRAMES] for name, rows in arrays.items()}
 
@@ -79,8 +79,8 @@ def _from_alohas_recorder(file: "h5py.File", mapping: RobotMapping) -> bool:
 def _pictures(file: "h5py.File", name: str) -> Iterator[mapped.Picture]:
     """Raw frames, or encoded ones: padded rows of bytes, or rows of any length."""
     rows = hdf5.dataset(file, name)
-    for frame in range(len(rows)):
-        yield rows[frame] if rows.ndim > 2 else bytes(rows[frame])
+    for row in hdf5.each_row(rows):
+        yield row if rows.ndim > 2 else np.asarray(row).tobytes()
 
 
 def _length(file: "h5py.File", mapping: RobotMapping) -> int:
@@ -95,7 +95,7 @@ def _length(file: "h5py.File", mapping: RobotMapping) -> int:
 
 
 def _cameras(file: "h5py.File") -> dict[str, Any]:
-    names = file[_IMAGES].keys() if hasattr(file.get(_IMAGES), "keys") else ()
+    names = hdf5.members(file.get(_IMAGES))
     return robot_layouts.name_cameras(f"{_IMAGES}/{name}" for name in names)
 
 
@@ -106,10 +106,11 @@ def _known_layout(file: "h5py.File", cameras: Mapping[str, str]) -> dict[str, An
         if (name := next((name for name in names if name in file), None))
     }
     state = _ALOHA_STATE if _ALOHA_STATE in file else eva.get("obs_joints", eva.get("obs_ee_pose"))
-    width = hdf5.dataset(file, state).shape[-1] if state else 0
+    width = hdf5.numbers(file, state).shape[-1] if state else 0
     if not cameras or width not in _WIDTHS:
+        held = ", ".join(hdf5.members(file)[:8])
         raise DataError(
-            f"it has neither Eva's nor ALOHA's layout (it holds {', '.join(list(file)[:8])}); "
+            f"it has neither Eva's nor ALOHA's layout (it holds {held}); "
             f"describe it in a mapping file, {MAPPING_FILE}"
         )
     if state == _ALOHA_STATE:
@@ -123,7 +124,7 @@ def _known_layout(file: "h5py.File", cameras: Mapping[str, str]) -> dict[str, An
 
 def _roles_in_metres(file: "h5py.File", arrays: Mapping[str, str]) -> list[str]:
     """Early recordings measure the gripper in metres, except in `actions/eepose`."""
-    grippers = {s: hdf5.dataset(file, name)[..., 6::7] for s, name in arrays.items()}
+    grippers = {s: hdf5.numbers(file, name)[..., 6::7] for s, name in arrays.items()}
     commanded, fraction = grippers.get("cmd_joints"), grippers.get("cmd_ee_pose")
     if commanded is not None and fraction is not None and np.array_equal(commanded, fraction):
         return []

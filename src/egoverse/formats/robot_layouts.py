@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from egoverse.embodiments import SIDES, published
 from egoverse.episode import keys
+from egoverse.episode.names import slug
 from egoverse.formats.screws import VIPERX_300
 
 ARM_WIDTH = 7
@@ -18,7 +20,7 @@ _EVA_TOOL_RPY_DEG = (-90, 0, -90)
 def name_cameras(names: Iterable[str]) -> dict[str, str]:
     """The source's cameras by our names. Depth pictures are left out."""
     short = {
-        name: re.sub(r"\W+", "_", re.sub(r"^(.*/|observation\.(images\.)?|video\.)", "", name))
+        name: slug(re.sub(r"^(.*/|observation\.(images\.)?|video\.)", "", name))
         for name in names
         if "depth" not in name.lower()
     }
@@ -31,7 +33,7 @@ def name_cameras(names: Iterable[str]) -> dict[str, str]:
     for name in sorted(short, key=rank):
         wrists = [f"{s}_wrist" for s in SIDES if s in short[name].lower() and rank(name)[0]]
         choices = [keys.FRONT, *wrists, short[name], f"camera_{len(cameras)}"]
-        cameras[next(choice for choice in choices if choice not in cameras)] = name
+        cameras[next(choice for choice in choices if choice and choice not in cameras)] = name
     return cameras
 
 
@@ -57,6 +59,13 @@ def _arm_signals(
                 gripper = {"source": f"{array}[{end}]", **grippers.get(role, {})}
                 signals[f"{side}.{role}_gripper"] = gripper
     return signals
+
+
+def own_rig(layout: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Another robot may share a layout, but not its arms or its calibration."""
+    if layout["embodiment"] in str(options.get("embodiment", layout["embodiment"])).lower():
+        return layout
+    return {k: v for k, v in layout.items() if k not in ("kinematics", "intrinsics", "extrinsics")}
 
 
 def aloha(state: str, action: str | None, width: int, cameras: Mapping[str, str]) -> dict[str, Any]:
@@ -90,6 +99,7 @@ def eva(
     return layout
 
 
+@cache
 def _arx5() -> dict[str, Any]:
     from egoverse.embodiments.robot import load_robot
     from egoverse.formats.screws import measure

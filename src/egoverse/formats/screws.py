@@ -78,3 +78,5 @@ VIPERX_300 = Screws(
     tool=(0.536494, 0, 0.42705, 0.5, -0.5, 0.5, -0.5),
 )
 """ALOHA's follower arm, from Trossen's figures, to the point between its fingers."""
+VIPERX_REACH_RAD = 2.05
+"""Its shoulder and elbow turn less than this either way, with some slack."""

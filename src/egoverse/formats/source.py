@@ -11,6 +11,9 @@ from typing import Any, Protocol
 from egoverse.episode import Metadata
 from egoverse.progress import progress
 
+MAX_ROW_VALUES = 10_000
+"""In one frame of one signal."""
+
 
 @dataclass(frozen=True)
 class Recording:

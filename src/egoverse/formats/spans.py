@@ -10,10 +10,10 @@ import numpy as np
 
 from egoverse.episode import Span
 from egoverse.episode.activity import ActiveHand, Mobility
+from egoverse.episode.zarr_read import MAX_SPANS
 from egoverse.errors import DataError
 from egoverse.formats.tables import Table, open_table
 
-MAX_SPANS = 100_000
 _ORDER = "a span needs a start from 0, and a later end"
 _TEXTS = ("text", "label", "labels", "description")
 _SUFFIXES = ("", "_s", "_time", "_seconds", "_frame")
@@ -49,8 +49,11 @@ def read_spans(
 def _frame(table: Table, column: str, text: str, edges: np.ndarray) -> int:
     """The frame that a cell names, or that is showing at its time."""
     parts = text.removesuffix("s").split(":")
-    value = sum(table.number(part) * 60**n for n, part in enumerate(parts[::-1][:3]))
-    if not 0 <= value < math.inf:
+    if len(parts) > 3:
+        raise DataError(f"{table.where}: write the time {text[:80]!r} as seconds or h:mm:ss.s")
+    numbers = [table.number(part) for part in parts]
+    value = sum(number * 60**n for n, number in enumerate(numbers[::-1]))
+    if not 0 <= value < math.inf or (len(parts) > 1 and "-" in text):
         raise DataError(f"{table.where}: {_ORDER}")
     if column.endswith("_frame"):
         return round(value)

@@ -18,9 +18,11 @@ from typing import TextIO
 
 import numpy as np
 
+from egoverse.episode.names import slug
 from egoverse.errors import DataError, nearest
 
 MAX_LINE_CHARS = 4 << 20
+MAX_COLUMNS = 20_000
 _SAMPLE_LINES = 100
 _BLOCK_VALUES = 50_000
 _DELIMITERS = ",;\t|"
@@ -36,7 +38,7 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 
 def column_name(cell: str) -> str:
     """A header cell as code spells it: `Start Time ` is `start_time`."""
-    return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_")
+    return slug(cell.casefold())
 
 
 @contextmanager
@@ -78,8 +80,12 @@ class Table:
         body = sample[self._skipped :]
         cells = (cell for line in body for cell in _split(line, delimiter))
         self._mark = _decimal_mark(islice(cells, 2000))
+        self._line = ""
         self._reader = csv.reader(
-            chain(body, lines), delimiter=delimiter, skipinitialspace=True, strict=True
+            map(self._note, chain(body, lines)),
+            delimiter=delimiter,
+            skipinitialspace=True,
+            strict=True,
         )
 
     @property
@@ -120,7 +126,7 @@ class Table:
         careful = [words.get(name, self.number) for name in names]
         quick = careful if self._mark == "," else [words.get(name, float) for name in names]
         plan, block = list(zip(quick, indices, strict=True)), array("d")
-        for cells in self._rows():
+        for cells in self._rows(whole=True):
             try:
                 block.extend([read(cells[index]) for read, index in plan])
             except ValueError:
@@ -138,18 +144,26 @@ class Table:
             raise DataError(f"{self.path} needs a column {' or '.join(names)}; it has {have}")
         return found[0]
 
-    def _rows(self) -> Iterator[list[str]]:
+    def _note(self, line: str) -> str:
+        self._line = line
+        return line
+
+    def _rows(self, whole: bool = False) -> Iterator[list[str]]:
+        """With `whole`, a short last row without a line's end shows a file that was cut short."""
         width = len(self._header)
         try:
             for cells in self._reader:
                 if not any(map(str.strip, cells)):
                     continue
-                if any(map(str.strip, cells[width:])):
+                if len(cells) < width:
+                    if whole and not self._line.endswith("\n"):
+                        raise DataError(f"{self.where}: the file ends within a row: truncated")
+                    cells += [""] * (width - len(cells))
+                elif len(cells) > width and any(map(str.strip, cells[width:])):
                     raise DataError(
                         f"{self.where}: {len(cells)} cells under a header of {width}; "
                         "put quotes around text that holds the separator"
                     )
-                cells += [""] * (width - len(cells))
                 if not self._is_header(cells):
                     yield cells
         except csv.Error as error:
@@ -191,6 +205,8 @@ def _find_header(
         for delimiter in _DELIMITERS:
             if delimiter == "," or delimiter in line:
                 cells = _split(line, delimiter)
+                if len(cells) > MAX_COLUMNS:
+                    raise DataError(f"{path} has over {MAX_COLUMNS:,} columns")
                 names = [column_name(cell) for cell in cells if len(cell) < 200]
                 score = len(wanted.intersection(names))
                 if score > best[0]:

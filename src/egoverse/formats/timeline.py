@@ -66,10 +66,6 @@ class Series:
     def is_empty(self) -> bool:
         return self._first > self._last
 
-    @property
-    def end_s(self) -> float:
-        return self._last
-
     def _next(self) -> np.ndarray | None:
         if (block := next((rows for rows in self._blocks if len(rows)), None)) is None:
             return None

@@ -8,7 +8,6 @@ from typing import Any
 import yaml
 
 from egoverse.atomic import write_text
-from egoverse.config import read_yaml
 from egoverse.embodiments import SIDES
 from egoverse.episode import keys, open_episode
 from egoverse.episode.video_read import open_video
@@ -32,7 +31,7 @@ def track(path: Path, out: Path, task: str = "", settings: Mapping[str, Any] | N
     if out.exists():
         raise UsageError(f"{out} already exists, and episodes are never overwritten")
     if isinstance(given.get("calibration"), Path):
-        given["calibration"] = read_yaml(given["calibration"])
+        given["calibration"] = Lens.load(given["calibration"])
     options = mapping_for(path if path.is_dir() else path.parent)
     options = dict(options) if options.get("format") == source.NAME else {}
     if given.keys() & {"focal_px", "calibration"}:
@@ -62,8 +61,13 @@ def summary(path: Path) -> dict[str, Any]:
     }
 
 
-def calibrate(video: Path, out: Path) -> dict[str, Any]:
-    """Write the lens that a video of the printed board shows, and say how well it fits."""
+def calibrate(video: Path, out: Path | None = None) -> dict[str, Any]:
+    """Write the lens that a video of the printed board shows, and say how well it fits.
+
+    Without `out`, it goes where the other videos of that folder find it.
+    """
+    if out is None and (out := video.with_name(phone_video.CALIBRATION)).exists():
+        raise UsageError(f"{out} exists; name it as --out to replace it")
     if out.suffix not in (".yaml", ".yml"):
         raise UsageError(f"a calibration is a .yaml file, which {out} is not")
     optics, error_px, views = from_board(open_video(video), Board())
@@ -80,4 +84,4 @@ def calibrate(video: Path, out: Path) -> dict[str, Any]:
     )
     values = lens.model_dump(mode="json")
     write_text(out, yaml.safe_dump(values, sort_keys=False, default_flow_style=None))
-    return {**values, "error_px": error_px, "views": views}
+    return {**values, "file": str(out), "error_px": error_px, "views": views}

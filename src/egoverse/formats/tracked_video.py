@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import Field
 from egoverse.config import Config
 from egoverse.embodiments import SIDES
 from egoverse.episode import EpisodeWriter, Metadata, keys, video_read
+from egoverse.episode.names import composed
 from egoverse.errors import DataError
 from egoverse.formats import mecka, track_tables
 from egoverse.formats.hands import BLOCK_FRAMES, add_hand
@@ -56,6 +58,7 @@ def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
         return
     preset, metadata = mecka.preset(path) if (path / mecka.POSES).is_file() else ({}, Metadata())
     layout = parse_mapping(Layout, options, preset)
+    layout = _as_on_disk(layout, path)
     tables = [layout.poses.file, layout.keypoints.file]
     lost = [name for name in tables if not (path / name).is_file()]
     if len(lost) == len(tables):
@@ -86,11 +89,23 @@ def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
     )
 
 
+def _as_on_disk(layout: Layout, folder: Path) -> Layout:
+    """With each table's name spelled as its file's is."""
+    tables = {name: t for name, t in layout if isinstance(t, TableFile) and not t.file.isascii()}
+    files = {composed(path.name): path.name for path in folder.iterdir()} if tables else {}
+    for name, table in tables.items():
+        tables[name] = table.model_copy(
+            update={"file": files.get(composed(table.file), table.file)}
+        )
+    return layout.model_copy(update=tables)
+
+
 def _only_video(folder: Path, pattern: str) -> Path:
     videos = [
         path
-        for path in sorted(folder.glob(pattern))
-        if path.suffix.lower() in video_read.SUFFIXES and not path.name.startswith(".")
+        for path in sorted(folder.glob("[!.]*"))
+        if path.suffix.lower() in video_read.SUFFIXES
+        and (path.name == pattern or fnmatchcase(composed(path.name), composed(pattern)))
     ]
     if not videos:
         raise DataError("its video is missing")

@@ -30,6 +30,8 @@ def command(
     from egoverse.formats.lerobot_export import export_lerobot
     from egoverse.formats.rerun_export import export_rerun
 
+    if kind == "rerun" and (fps or joints):
+        raise click.UsageError("--fps and --joints apply to LeRobot only")
     selection = select(data, parse_where(conditions))
     episodes = map(selection.open, range(len(selection)))
     if kind == "rerun":

@@ -54,7 +54,10 @@ def command(
         with TemporaryDirectory(dir=settings.cache_dir("split")) as scratch:
             db.add_pieces(name, split.split_episode(episode, pieces, Path(scratch, "pieces")))
     columns = ("episode", "start_frame", "end_frame", "text")
-    rows = [(split.piece_id(episode, span), span.start, span.end, span.text) for span in pieces]
+    rows = [
+        (split.piece_id(episode, span), span.start, span.end, span.text)
+        for span in split.pieces_of(pieces)
+    ]
     if as_json:
         print_json([dict(zip(columns, row, strict=True)) for row in rows])
     else:

@@ -28,7 +28,7 @@ def check_units(episode: Episode, notes: Notes) -> None:
         notes.flag("units", flags, f"{key}: {message}", key, "error")
 
     for key in episode.keys:
-        (side, name), (values, valid) = keys.split(key), as_tracked(episode, _stored(episode, key))
+        (side, name), (values, valid) = keys.split(key), as_tracked(episode, key)
         if name == "obs_keypoints":
             lengths = _bone_lengths(values, valid)[:, _MIDDLE_FINGER].sum(axis=1)
             usual = _median(lengths)
@@ -49,10 +49,6 @@ def check_units(episode: Episode, notes: Notes) -> None:
         elif name in ("obs_gripper", "cmd_gripper"):
             refuse(key, valid & (np.abs(values[:, 0] - 0.5) > 1), "not from 0 (closed) to 1 (open)")
     notes.measure("wrong_units", len(notes.findings) > before)
-
-
-def _stored(episode: Episode, key: str) -> str:
-    return key if key in episode.features else f"{keys.split(key)[0]}.gripper"
 
 
 def _median(values: np.ndarray) -> float:

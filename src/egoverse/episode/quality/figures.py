@@ -63,7 +63,7 @@ class Notes:
 
 def as_tracked(episode: Episode, key: str) -> Signal:
     """A signal in our conventions, with its teleports still in it."""
-    stored = episode.stored(key)
+    stored = episode.stored(key := episode.source_key(key))
     return variants.convert(episode, key, Signal(hold(key, stored), stored.valid))
 
 
