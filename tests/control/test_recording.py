@@ -211,3 +211,23 @@ def test_a_bad_driver_is_named(cli, tmp_path, driver, message):
         tmp_path / "robot.yaml", config.parse(config.model_dump() | {"driver": driver})
     )
     assert message in cli("robot", "check", file, status=1).stderr
+
+
+@pytest.mark.parametrize("name", "ac")
+def test_a_simulated_driver_needs_no_calibration_and_makes_no_training_data(cli, tmp_path, name):
+    options = ["--teleoperator", f"{Sway.__module__}:Sway", "--seconds", 0.1, "--task", "plié 折"]
+    made = cli("robot", "record", name, "--simulated", *options, "--out", tmp_path / "día 数据")
+    episode = open_episode(made.stdout.strip())
+    assert (episode.metadata.is_eval, episode.metadata.task) == (True, "plié 折")
+    assert (
+        "--simulated" in cli("robot", "record", name, *options, "--out", tmp_path, status=1).stderr
+    )
+
+
+@pytest.mark.parametrize("size", [0, 50, 1 << 36])
+@pytest.mark.parametrize("file", ["zarr.json", "right.cmd_ee_pose/c/0/0"])
+def test_a_damaged_recording_is_never_replayed(cli, tmp_path, file, size):
+    record(path := tmp_path / "take.zarr", "a", 0.1)
+    os.truncate(path / file, size)
+    said = cli("robot", "replay", "a", path, "--simulated", status=1).stderr
+    assert "episode take" in said and "Moving" not in said

@@ -82,11 +82,35 @@ def test_init_copies_a_robot_and_never_overwrites(cli, tmp_path, preset):
         ("  left_wrist:", "  wrist/left:", "wrist/left"),
         ("grasp_m", "grasp", "nearest: 'grasp_m'"),
         ("[0.7, 0.6, 0.6]", "[0.7, -0.7, 0.6]", "first corner"),
+        ("[0, 0.28, 0]", "[0, 280, 0]", "mount.xyz.1"),
+        ("width_m: 0.088", "width_m: 88", "width_m"),
+        ("[640, 480]", "[1000000, 1000000]", "size.0"),
+        ("model: arx5", "model: ~nobody at all/a.urdf", "cannot load the robot model"),
     ],
 )
 def test_a_faulty_config_names_its_fault(cli, tmp_path, old, new, message):
     (path := tmp_path / "robot.yaml").write_text(robot_file("a").read_text().replace(old, new))
     assert message in cli("robot", "show", path, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        URDF[:200],
+        "<html/>",
+        '<?xml version="1.0" encoding="none"?><robot/>',
+        "<robot><joint>" + "<a>" * 5000 + "</a>" * 5000 + "</joint></robot>",
+        "<robot>" + "<link/>" * 5000 + "</robot>",
+        '<mujoco><worldbody><replicate count="1000000000"/></worldbody></mujoco>',
+    ],
+    ids=["empty", "cut", "a page", "encoding", "nested", "many links", "many copies"],
+)
+def test_a_damaged_model_is_named(cli, tmp_path, text):
+    (tmp_path / "modèle 模型.urdf").write_text(text)
+    config = CONFIG.replace("slider.urdf", "modèle 模型.urdf")
+    (tmp_path / "robot.yaml").write_text(config, encoding="utf-8")
+    assert "modèle 模型.urdf" in cli("robot", "show", tmp_path / "robot.yaml", status=1).stderr
 
 
 def test_one_arm_drops_the_other_wrist_camera():

@@ -8,9 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 import numpy as np
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
-from websockets.protocol import State
-from websockets.sync.client import connect
+import pydantic
 
 from egoverse.control import protocol
 from egoverse.control.follower import Link
@@ -18,7 +16,29 @@ from egoverse.control.interfaces import Chunk, ChunkPolicy, Observation, RobotEr
 from egoverse.embodiments.kinematics import Kinematics
 from egoverse.episode import pictures
 from egoverse.errors import UsageError
+from egoverse.extras import needs_extra
 from egoverse.geometry import poses
+
+with needs_extra("robot"):
+    from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+    from websockets.protocol import State
+    from websockets.sync.client import connect
+
+_MAX_CHUNK_S = 600
+
+
+class _Served(pydantic.BaseModel):
+    """What this client needs of a server's metadata."""
+
+    embodiment: str
+    joint_names: list[str]
+    rotation: str
+    geometry: list[float]
+    cameras: list[str]
+    image_size: int = pydantic.Field(ge=1, le=4096, strict=True)
+    moving: list[str]
+    language: bool
+    prompt: str | None
 
 
 class RemotePolicy(ChunkPolicy, Link):
@@ -69,27 +89,38 @@ class RemotePolicy(ChunkPolicy, Link):
         except (OSError, ValueError, WebSocketException) as error:
             denied = isinstance(error, InvalidStatus) and error.response.status_code == 401
             why = f"set {protocol.KEY_VARIABLE} to its key" if denied else error
+            if isinstance(error, ConnectionRefusedError):
+                why = "nothing listens there; start `egoverse serve`, or name another --server"
             raise RobotError(f"cannot reach the policy server at {self._url}: {why}") from None
         self.metadata = self._receive()
 
     def _check(self, kinematics: Kinematics) -> None:
-        config, served = self._config, self.metadata
-        if served.get("joint_names") != list(config.joint_names):
+        config, geometry = self._config, protocol.geometry(kinematics)
+        try:
+            served = _Served.model_validate(self.metadata)
+        except pydantic.ValidationError as error:
+            key = error.errors()[0]["loc"][0]
+            raise RobotError(
+                f"{self._url} is not `egoverse serve`: its metadata has no usable {key!r}"
+            ) from None
+        if served.joint_names != list(config.joint_names):
             raise UsageError(
-                f"{self._url} serves {served.get('embodiment')!r} with the joints "
-                f"{served.get('joint_names')}, but this robot has {list(config.joint_names)}"
+                f"{self._url} serves {served.embodiment!r} with the joints "
+                f"{served.joint_names}, but this robot has {list(config.joint_names)}"
             )
-        same = served["embodiment"], served["rotation"]
-        if same != (config.embodiment, config.rotation) or not np.allclose(
-            served["geometry"], protocol.geometry(kinematics), atol=1e-4
+        if not (
+            (served.embodiment, served.rotation) == (config.embodiment, config.rotation)
+            and set(served.cameras) <= set(config.cameras)
+            and len(served.geometry) == len(geometry)
+            and np.allclose(served.geometry, geometry, atol=1e-4)
         ):
             raise UsageError(
                 f"{self._url} has another config or calibration of this robot: "
                 "restart it with this config file as --robot"
             )
-        if self.prompt and not served.get("language"):
+        if self.prompt and not served.language:
             raise UsageError(f"the policy at {self._url} was trained without language: no --prompt")
-        if served.get("language") and not (self.prompt or served["prompt"] or "").strip():
+        if served.language and not (self.prompt or served.prompt or "").strip():
             raise UsageError(f"the policy at {self._url} follows instructions: give it a --prompt")
 
     def infer(self, observation: dict[str, Any]) -> dict[str, Any]:
@@ -117,13 +148,22 @@ class RemotePolicy(ChunkPolicy, Link):
             raise self._lost() from None
         if isinstance(reply, str):
             raise RobotError(f"the policy server refused: {reply}")
-        return protocol.unpack(reply)
+        try:
+            return protocol.unpack(reply)
+        except UsageError as error:
+            raise RobotError(f"from the policy server at {self._url}, {error}") from None
 
     def plan(self, joints: np.ndarray, images: dict[str, np.ndarray]) -> Chunk:
         size = self.metadata["image_size"]
         small = {camera: pictures.resize(images[camera], size) for camera in self.cameras}
         observation = {"state": joints, "images": small, "prompt": self.prompt}
         reply = self.infer(observation | {"resized": True, "solve_joints": False})
+        times_s, actions = reply.get("times_s"), reply.get("tool_actions")
+        if not _is_chunk(times_s, actions, self._config.layout.width):
+            raise RobotError(
+                f"the policy server at {self._url} sent no `tool_actions` of "
+                f"{self._config.layout.width} columns at rising `times_s`"
+            )
         T_base_tool, hands = (
             part[:, self._config.rows] for part in self._config.layout.decode(reply["tool_actions"])
         )
@@ -145,3 +185,15 @@ class RemotePolicy(ChunkPolicy, Link):
 
     def _lost(self) -> RobotError:
         return RobotError(f"lost the policy server at {self._url}: {self._loss}")
+
+
+def _is_chunk(times_s: Any, actions: Any, width: int) -> bool:
+    return bool(
+        all(isinstance(part, np.ndarray) and part.dtype.kind == "f" for part in (times_s, actions))
+        and times_s.ndim == 1
+        and actions.shape == (len(times_s), width)
+        and len(times_s)
+        and times_s[0] == 0
+        and (np.diff(times_s) > 0).all()
+        and times_s[-1] <= _MAX_CHUNK_S
+    )

@@ -5,10 +5,13 @@ import pkgutil
 from typing import Any, TypeVar
 
 from egoverse.control.interfaces import Robot, Teleoperator
-from egoverse.embodiments.robot import RobotConfig
+from egoverse.embodiments.robot import SIMULATED, RobotConfig
 from egoverse.errors import UsageError
 
-DRIVERS = {"arx5": "egoverse.control.arx5:Arx5Robot"}
+DRIVERS = {
+    "arx5": "egoverse.control.arx5:Arx5Robot",
+    SIMULATED: "egoverse.control.dry_run:DryRunRobot",
+}
 
 T = TypeVar("T")
 
@@ -16,7 +19,10 @@ T = TypeVar("T")
 def connect(config: RobotConfig) -> Robot:
     """The config's `driver`, made with the config and the driver's options."""
     if config.driver is None:
-        raise UsageError("the robot's config has no `driver`: name your own `Robot` class there")
+        raise UsageError(
+            "the robot's config has no `driver`: name your own `Robot` class there, "
+            "or pass --simulated"
+        )
     name = DRIVERS.get(config.driver.name, config.driver.name)
     return _make(name, Robot, config, config.driver.options)  # type: ignore[type-abstract]
 

@@ -71,7 +71,8 @@ def _joint_checks(robot: Robot, joints: np.ndarray) -> Iterator[Check]:
             f"{side} tool in workspace", inside, f"grasp point at {point.round(3).tolist()}"
         )
     missing = " and ".join(config.uncalibrated)
-    advice = f"run `egoverse robot calibrate` for {missing}" if missing else "measured"
+    fine = "not needed" if config.simulated else "measured"
+    advice = f"run `egoverse robot calibrate` for {missing}" if missing else fine
     yield Check("calibration", not missing, advice)
 
 
@@ -82,7 +83,7 @@ def _camera_checks(robot: Robot, images: dict[str, np.ndarray]) -> Iterator[Chec
         fault = ""
         if size != expected:
             fault = f"{size}, but the config says {expected}"
-        elif rgb.std(axis=(0, 1)).max() < 2:
+        elif cv2.meanStdDev(rgb)[1].max() < 2:
             fault = "the picture is blank"
         elif twins:
             fault = f"the same picture as {twins[0]}"

@@ -40,7 +40,14 @@ def unpack(data: bytes) -> dict[str, Any]:
             max_array_len=MAX_ITEMS,
             max_map_len=MAX_ITEMS,
         )
-    except (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        OverflowError,
+        SyntaxError,
+        msgpack.UnpackException,
+    ) as error:
         raise UsageError(f"the message is not msgpack with openpi's arrays ({error})") from None
     if not isinstance(message, dict):
         raise UsageError(f"the message is a {type(message).__name__}, not a map")

@@ -82,6 +82,8 @@ class Replay(Teleoperator):
         self._necks = None
         if config.neck and "obs_head_joints" in episode:
             self._necks = episode["obs_head_joints"]
+            if self._necks[0].shape != joints[kinematics.neck_joints].shape:
+                raise UsageError(f"episode {episode.id} has other neck joints than this robot")
             joints[kinematics.neck_joints] = self._necks[0]
         first = Tools(self._rows[0, :, :7], self._rows[0, :, 7:])
         joints = kinematics.inverse(first, joints)

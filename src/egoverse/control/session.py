@@ -28,7 +28,8 @@ def require_calibration(config: RobotConfig) -> None:
     if missing := config.uncalibrated:
         raise UsageError(
             f"the front camera is not calibrated for the {missing[0]} arm: "
-            f"run `egoverse robot calibrate CONFIG --arm {missing[0]}`"
+            f"run `egoverse robot calibrate CONFIG --arm {missing[0]}`, or try without "
+            "hardware: --simulated"
         )
 
 

@@ -1,5 +1,6 @@
 """MuJoCo models of a robot's parts, from our MJCF files or from a user's URDF."""
 
+import math
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,7 +13,7 @@ from egoverse.geometry import poses
 with needs_extra("robot"):
     import mujoco
 
-MAX_MODEL_BYTES = 16 << 20
+MAX_MODEL_BYTES, MAX_LINKS = 16 << 20, 2000
 
 
 def load_spec(model: str) -> mujoco.MjSpec:
@@ -25,8 +26,11 @@ def load_spec(model: str) -> mujoco.MjSpec:
         if path.stat().st_size > MAX_MODEL_BYTES:
             raise ValueError(f"it is larger than {MAX_MODEL_BYTES >> 20} MiB")
         root = ElementTree.parse(path).getroot()
+        copies = math.prod(int(part.get("count", 1)) for part in root.iter("replicate"))
+        if copies + sum(part.tag in ("link", "body") for part in root.iter()) > MAX_LINKS:
+            raise ValueError(f"it has more than {MAX_LINKS:,} links")
         return _from_urdf(root) if root.tag == "robot" else mujoco.MjSpec.from_file(str(path))
-    except (OSError, ElementTree.ParseError, ValueError) as error:
+    except (OSError, ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
         raise UsageError(f"cannot load the robot model {path}: {error}") from None
 
 

@@ -5,11 +5,12 @@ its joints and then its hand: one gripper opening from 0 to 1, or the finger joi
 joints come last.
 """
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from egoverse.config import Config, read_yaml
 from egoverse.embodiments.layout import ActionLayout, Rotation
@@ -20,15 +21,19 @@ from egoverse.geometry import cameras, poses
 BUILT_IN = Path(__file__).with_name("robots")
 PRESETS = ("a", "b", "c")
 FRONT = "front_1"
+SIMULATED = "simulated"
+"""The driver that needs no hardware."""
 
 Vector = tuple[float, float, float]
-Names = Annotated[tuple[str, ...], Field(min_length=1)]
+Metres = Annotated[float, Field(ge=-100, le=100)]
+Names = Annotated[tuple[str, ...], Field(min_length=1, max_length=256)]
+Pixels = Annotated[int, Field(ge=1, le=8000)]
 
 
 class Placement(Config):
     """A pose as in a URDF, with the angles in degrees."""
 
-    xyz: Vector = (0, 0, 0)
+    xyz: tuple[Metres, Metres, Metres] = (0, 0, 0)
     rpy_deg: Vector = (0, 0, 0)
 
     @property
@@ -55,7 +60,7 @@ class LinkFrame(Placement):
 
 
 class Gripper(Config):
-    width_m: PositiveFloat
+    width_m: float = Field(gt=0, le=2)
     """The gap between the jaws at an opening of 1."""
 
 
@@ -86,7 +91,7 @@ class Chain(Config):
 class Arm(Chain):
     tool: LinkFrame
     """The frame of the arm's poses: z along the approach, y out of the palm."""
-    grasp_m: float = 0.0
+    grasp_m: Metres = 0.0
     """How far along the tool's z objects are held. The workspace limits this point."""
     gripper: Gripper | None = None
     fingers: Fingers | None = None
@@ -105,7 +110,7 @@ class Neck(Chain):
 
 
 class Camera(Config):
-    size: tuple[PositiveInt, PositiveInt]
+    size: tuple[Pixels, Pixels]
     """Width and height."""
     intrinsics: tuple[PositiveFloat, PositiveFloat, float, float] | None = None
     """fx, fy, cx, cy at that size, for an undistorted picture."""
@@ -143,7 +148,7 @@ class Driver(Config):
     """The `Robot` class that talks to the hardware."""
 
     name: str
-    """`arx5`, or a class of your own as `package.module:Class`."""
+    """`arx5`, `simulated`, or a class of your own as `package.module:Class`."""
     options: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -155,7 +160,7 @@ class RobotConfig(Config):
     control_hz: float = Field(30, ge=5, le=500)
     arms: dict[Literal["left", "right"], Arm] = Field(min_length=1)
     neck: Neck | None = None
-    cameras: dict[Annotated[str, Field(pattern=r"^\w[\w .-]*$")], Camera]
+    cameras: dict[Annotated[str, Field(pattern=r"^\w[\w .-]*$")], Camera] = Field(max_length=16)
     limits: Limits
     calibration: dict[Literal["left", "right", "neck"], Placement] = Field(default_factory=dict)
     """The measured front camera, in each arm's base or on the neck's link. Overrides its `pose`."""
@@ -211,8 +216,14 @@ class RobotConfig(Config):
         return np.array([self.arm(side).mount.pose for side in self.sides])
 
     @property
+    def simulated(self) -> bool:
+        return self.driver is not None and self.driver.name == SIMULATED
+
+    @property
     def uncalibrated(self) -> list[str]:
-        """The arms for which the front camera's pose is only nominal."""
+        """The arms for which the front camera's pose is only nominal, and may be wrong."""
+        if self.simulated:
+            return []
         return [side for side in self.sides if not {side, "neck"} & set(self.calibration)]
 
     @property
@@ -255,7 +266,7 @@ def load_robot(name: str | Path) -> RobotConfig:
     def located(chain: Chain) -> Chain:
         if not Path(chain.model).suffix:
             return chain
-        model = path.absolute().parent / Path(chain.model).expanduser()
+        model = path.absolute().parent / os.path.expanduser(chain.model)  # noqa: PTH111
         return chain.model_copy(update={"model": str(model)})
 
     arms = {side: located(arm) for side, arm in robot.arms.items()}

@@ -24,13 +24,24 @@ _episode = click.Path(exists=True, file_okay=False, path_type=Path)
 _share = click.FloatRange(0, 1, min_open=True)
 
 
-def _load(_: click.Context, __: click.Parameter, name: str) -> "RobotConfig":
-    from egoverse.embodiments.robot import load_robot
+def _load(context: click.Context, _: click.Parameter, name: str) -> "RobotConfig":
+    from egoverse.embodiments.robot import SIMULATED, Driver, load_robot
 
-    return load_robot(name)
+    config = load_robot(name)
+    if context.meta.get("simulated"):
+        return config.model_copy(update={"driver": Driver(name=SIMULATED)})
+    return config
 
 
 _config = click.argument("config", callback=_load)
+_simulated = click.option(
+    "--simulated",
+    is_flag=True,
+    is_eager=True,  # so that CONFIG is loaded after it
+    expose_value=False,
+    callback=lambda context, _, given: context.meta.update(simulated=given),
+    help="Use no hardware: the joints follow their commands, and the pictures are drawn.",
+)
 
 
 def _job_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -61,7 +72,8 @@ def _driving(config: "RobotConfig") -> Iterator[tuple["Robot", Callable[[], bool
             click.ClickException(str(error)).show()
             raise SystemExit(1) from None
         finally:
-            if sys.stdin.isatty():  # the handlers stay, so a second Ctrl-C drops no arm
+            if sys.stdin.isatty() and not config.simulated:
+                # The handlers stay, so a second Ctrl-C drops no arm.
                 click.echo("The arms may sag. Support them, then press Enter.", err=True)
                 sys.stdin.readline()
 
@@ -191,6 +203,7 @@ def calibrate(file: Path, arm: str, episode: Path | None, count: int) -> None:
 @click.option("--server", metavar="URL", help="Also ask this policy once, and draw its plan.")
 @click.option("--out", type=_file, default="preflight.jpg", show_default=True)
 @_prompt
+@_simulated
 def check(config: "RobotConfig", server: str | None, out: Path, prompt: str | None) -> None:
     """Check the robot without moving it, and draw the tools' poses on the live picture."""
     from egoverse.atomic import atomic
@@ -218,6 +231,7 @@ def check(config: "RobotConfig", server: str | None, out: Path, prompt: str | No
 @_config
 @click.argument("episode", type=_episode)
 @click.option("--speed", type=_share, default=0.25, show_default=True, help="Of the recording's.")
+@_simulated
 def replay(config: "RobotConfig", episode: Path, speed: float) -> None:
     """Slowly repeat a recorded episode's tool poses, and say how closely the robot followed."""
     from egoverse.control.interfaces import read_joints
@@ -241,6 +255,7 @@ def replay(config: "RobotConfig", episode: Path, speed: float) -> None:
 @click.option("--out", type=_folder, help="Record the rollout as an episode in this folder.")
 @click.option("--replan-s", type=click.FloatRange(0), default=0.5, show_default=True)
 @_prompt
+@_simulated
 @_job_options
 def run(
     config: "RobotConfig", server: str, replan_s: float, prompt: str | None, **job: Any
@@ -264,6 +279,7 @@ def run(
 @click.option("--teleoperator", "name", metavar="MODULE:CLASS", required=True)
 @click.option("--out", type=_folder, required=True, help="The folder for the new episode.")
 @click.option("--uncalibrated", is_flag=True, help="To calibrate from; kept out of training.")
+@_simulated
 @_job_options
 def record(config: "RobotConfig", name: str, uncalibrated: bool, **job: Any) -> None:
     """Record a demonstration from your own `Teleoperator` class."""
@@ -274,4 +290,4 @@ def record(config: "RobotConfig", name: str, uncalibrated: bool, **job: Any) -> 
         require_calibration(config)
     source = teleoperator(name, config)
     with _driving(config) as (robot, stopped):
-        _job(robot, source, stopped, is_eval=uncalibrated, **job)
+        _job(robot, source, stopped, is_eval=uncalibrated or config.simulated, **job)
