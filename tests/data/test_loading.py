@@ -151,10 +151,31 @@ def test_the_cache_is_reused_follows_its_source_and_survives_removal(tmp_path, h
     assert green(dataset(path, cache=True)) == pytest.approx(144, abs=3)
 
 
+@pytest.mark.parametrize("opened", [False, True])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[: len(data) // 2],
+        lambda data: bytes(len(data) - 12) + data[-12:],
+        lambda data: data[:-12] + b"\xff" * 12,
+    ],
+    ids=["empty", "cut", "a hole", "huge lengths"],
+)
+def test_a_damaged_cache_is_made_again(tmp_path, home, damage, opened):
+    ds = dataset(make_episode(tmp_path / "día 数据", frames=3), cache=True)
+    whole = ds.batch([0, 1, 2])["images.front_1"]
+    (file,) = (home / "cache" / "frames").iterdir()
+    file.write_bytes(damage(file.read_bytes()))
+    ds = ds if opened else dataset(tmp_path, cache=True)
+    assert torch.equal(ds.batch([0, 1, 2])["images.front_1"], whole)
+
+
 def test_the_cache_stays_near_its_limit(folder, home, monkeypatch):
-    monkeypatch.setenv("EGOVERSE_FRAME_CACHE_GB", "0.00005")
-    with pytest.raises(UsageError, match="EGOVERSE_FRAME_CACHE_GB"):
-        dataset(folder, cache=True, image_size=224)
+    for limit in ("nan", "much", "0.00005"):
+        monkeypatch.setenv("EGOVERSE_FRAME_CACHE_GB", limit)
+        with pytest.raises(UsageError, match="EGOVERSE_FRAME_CACHE_GB"):
+            dataset(folder, cache=True, image_size=224)
     for size in range(8, 20):
         dataset(folder / "c", cache=True, image_size=size).loader()
     sizes = [file.stat().st_size for file in (home / "cache" / "frames").iterdir()]

@@ -251,7 +251,7 @@ def _one_embodiment(
             f"the selection has several embodiments ({_counts(counts)}); "
             f"choose one with embodiment={' or '.join(map(repr, found))}"
         )
-    parsed = Embodiment.parse(name or found[0])
+    parsed = Embodiment.parse(found[0] if name is None else name)
     wanted = Embodiment(parsed.family, parsed.arms)
     skipped = {n: count for n, count in counts.items() if not wanted.includes(Embodiment.parse(n))}
     if len(skipped) == len(counts):

@@ -70,6 +70,10 @@ class FrameCache:
         offset, length, name = entry
         return self._files.read_range(f"{name:016x}", offset, length)
 
+    def discard(self, entry: tuple[int, ...]) -> None:
+        """Remove the file that holds a damaged picture."""
+        (self._folder / f"{entry[-1]:016x}").unlink(missing_ok=True)
+
     def _lengths(self, name: int, frames: int) -> np.ndarray | None:
         """None unless the file is there and whole."""
         path = self._folder / f"{name:016x}"
@@ -123,7 +127,7 @@ def bytes_needed(size: int, count: int) -> float:
 
 def _limit_bytes() -> float:
     text = os.environ.get("EGOVERSE_FRAME_CACHE_GB") or _DEFAULT_LIMIT_GB
-    try:
-        return float(text) * 1e9
-    except ValueError:
-        raise UsageError(f"EGOVERSE_FRAME_CACHE_GB must be a number, not {text!r}") from None
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text) * 1e9
+    raise UsageError(f"EGOVERSE_FRAME_CACHE_GB must be a number above 0, not {text!r}")

@@ -38,7 +38,7 @@ class Motion:
     def lay(self, episode: Episode, table: np.ndarray) -> np.ndarray:
         """Fill the first `width` columns of `table`. Returns which frames have a valid action."""
         times, gap_s = episode.times_s, max_gap_s(episode.fps)
-        segment = np.searchsorted(np.array(episode.breaks, int), np.arange(len(times)), "right")
+        segment = segments(episode)
         table[:-1, 0] = times[1:] - times[:-1]
         for number, side in enumerate(SIDES):
             signals = [s for role in self._roles for s in self._signals(episode, role, side)]
@@ -142,6 +142,11 @@ class Motion:
             yield Signal(hand.grasp(points), seen[:, hand.TIPS[0]] & seen[:, hand.TIPS[1]])
         elif kind != "none":
             yield _or_absent(episode, f"{side}.{role}_{kind}", self.layout.hand_width)
+
+
+def segments(episode: Episode) -> np.ndarray:
+    """For each frame, how many breaks have come by then."""
+    return np.searchsorted(np.array(episode.breaks, int), np.arange(len(episode)), "right")
 
 
 def _or_absent(episode: Episode, key: str, width: int) -> Signal:

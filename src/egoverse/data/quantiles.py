@@ -19,13 +19,15 @@ class Selector:
 
     def __init__(self, columns: int, levels: tuple[float, ...]) -> None:
         self._levels = np.array(levels)
-        self._bins = np.zeros((columns, 0), np.int64)
+        self._slots = np.zeros(
+            (columns, 0), np.int8
+        )  # in the second pass, where each bin is counted
         self._counts = np.zeros((columns, 1, _BINS), np.uint32)
 
     def add(self, values: np.ndarray, mask: np.ndarray) -> None:
         columns = values.shape[-1]
         bits = np.ascontiguousarray(values, np.float32).view(np.uint32).reshape(-1, columns)
-        _count(bits, np.ascontiguousarray(mask).reshape(-1, columns), self._bins, self._counts)
+        _count(bits, np.ascontiguousarray(mask).reshape(-1, columns), self._slots, self._counts)
 
     def next_pass(self) -> None:
         counts = self._counts[:, 0]
@@ -39,6 +41,10 @@ class Selector:
             self._bins[column] = np.searchsorted(below, ranks[column], "right") - 1
             self._ranks[column] -= below[self._bins[column]]
         self._counts = np.zeros((*ranks.shape, _BINS), np.uint32)
+        self._slots = np.full(counts.shape, -1, np.int8)
+        for column, slot in np.ndindex(ranks.shape):
+            if self._totals[column]:
+                self._slots[column, self._bins[column, slot]] = slot
 
     def result(self) -> np.ndarray:
         """(levels, columns), interpolated as `numpy.quantile` does; 0 for an empty column."""
@@ -46,7 +52,7 @@ class Selector:
         for column, slot in np.ndindex(keys.shape):
             if self._totals[column]:
                 bins = self._bins[column]
-                counts = self._counts[column, (bins == bins[slot]).argmax()]
+                counts = self._counts[column, np.flatnonzero(bins == bins[slot])[-1]]
                 lower = np.searchsorted(np.cumsum(counts), self._ranks[column, slot], "right")
                 keys[column, slot] = bins[slot] << _BITS | lower
         values = np.where(keys >> 31, keys ^ 0x80000000, ~keys).view(np.float32)
@@ -55,16 +61,14 @@ class Selector:
 
 
 @njit(cache=True, nogil=True)
-def _count(bits: np.ndarray, mask: np.ndarray, bins: np.ndarray, counts: np.ndarray) -> None:
+def _count(bits: np.ndarray, mask: np.ndarray, slots: np.ndarray, counts: np.ndarray) -> None:
     for row in range(len(bits)):
         for column in range(bits.shape[1]):
             if not mask[row, column]:
                 continue
             raw = np.int64(bits[row, column])
             key = raw ^ (0xFFFFFFFF if raw >> 31 else 0x80000000)
-            if not bins.shape[1]:
+            if not slots.shape[1]:
                 counts[column, 0, key >> _BITS] += 1
-            for slot in range(bins.shape[1]):
-                if bins[column, slot] == key >> _BITS:
-                    counts[column, slot, key & (_BINS - 1)] += 1
-                    break
+            elif slots[column, key >> _BITS] >= 0:
+                counts[column, slots[column, key >> _BITS], key & (_BINS - 1)] += 1

@@ -232,7 +232,11 @@ class SampleReader:
                 image = pictures.decode(jpeg, size, images[i] if size else None)
             except DataError:
                 with self._blame(camera, window):
-                    raise
+                    if self._cache is None:
+                        raise
+                    self._cache.discard(places[i])
+                    pictures.decode(self._cached_again(camera, window), size, images[i])
+                continue
             if size is None:
                 if not images.size:
                     images = np.zeros((len(windows), *image.shape), np.uint8)
@@ -255,8 +259,12 @@ class SampleReader:
         try:
             return self._cache.read(place)
         except FileNotFoundError:  # another run made room, or the user cleared the cache
-            entries = self._cache.locate(self.open(window.episode), camera)
-            return self._cache.read(entries[window.frame].item())
+            return self._cached_again(camera, window)
+
+    def _cached_again(self, camera: str, window: Window) -> bytes:
+        assert self._cache
+        entries = self._cache.locate(self.open(window.episode), camera)
+        return self._cache.read(entries[window.frame].item())
 
     def _blame(self, camera: str, window: Window) -> blame:
         return blame(str(self.ids[window.episode]), f"{keys.IMAGES}{camera}, frame {window.frame}")

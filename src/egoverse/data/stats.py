@@ -68,12 +68,20 @@ class Stats:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Mapping[str, Any]]) -> "Stats":
-        return cls(
-            **{
-                part: Quantiles(**{name: np.array(row, float) for name, row in columns.items()})
-                for part, columns in values.items()
-            }
-        )
+        """The inverse of `to_dict`."""
+        parts = {}
+        for part in fields(cls):
+            rows = [values[part.name][level.name] for level in fields(Quantiles)]
+            if len(set(map(len, rows))) != 1 or not _in_order(table := np.array(rows, float)):
+                raise ValueError(f"the statistics of the {part.name} are not finite and in order")
+            parts[part.name] = Quantiles(*table)
+        return cls(**parts)
+
+
+def _in_order(table: np.ndarray) -> bool:
+    return bool(
+        (np.abs(table) <= np.finfo(np.float32).max).all() and (table[1:] >= table[:-1]).all()
+    )
 
 
 def measure(reader: SampleReader, relative: bool) -> Stats:
