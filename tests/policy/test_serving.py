@@ -5,17 +5,21 @@ import pytest
 
 from egoverse.control import ChunkFollower, LocalLink, Recorder, run_loop
 from egoverse.control.client import RemotePolicy
+from egoverse.control.protocol import geometry
 from egoverse.data import EgoVerseDataset
+from egoverse.embodiments.kinematics import Kinematics
 from egoverse.embodiments.robot import load_robot
 from egoverse.episode import Metadata
 from egoverse.errors import UsageError
 from egoverse.geometry import poses
 from egoverse.policy import Policy, TrainConfig, train
+from egoverse.policy.responder import Responder
 from egoverse.policy.serving import RobotPolicy, default_robot
-from egoverse.policy.serving_socket import PolicyServer, Responder
+from egoverse.policy.serving_socket import PolicyServer
 from egoverse.policy.spec import Spec
 from tests.control.standins import IdealRobot, Sway, calibrated
 from tests.factories import make_episode
+from tests.policy import tiny
 
 
 def record(folder, config, seconds):
@@ -73,6 +77,26 @@ def test_an_arm_that_training_never_saw_holds_still(tmp_path):
     assert np.allclose(robot.sent[-1][7:], one_armed.sent[14], atol=5e-3)
     with pytest.raises(UsageError, match="right_wrist, which the robot lacks"):
         RobotPolicy(policy.policy, robot.config.only("left"))
+
+
+def test_the_front_camera_is_placed_as_in_training_or_the_difference_is_named(tmp_path, caplog):
+    measured, data = calibrated(nominal := load_robot("a")), tmp_path / "data"
+    record(data, measured, 0.2)
+    run = train(tiny.config(data=str(data), steps=1), tmp_path / "run")
+    caplog.set_level("WARNING", "egoverse")
+    caplog.clear()
+    for given in (None, measured):
+        served = RobotPolicy.load(run, given).kinematics
+        assert np.allclose(geometry(served), geometry(Kinematics(measured)), atol=1e-4)
+    assert not caplog.records
+    RobotPolicy.load(run, nominal)
+    assert "from the training episodes'" in caplog.text and "nominal" in caplog.text
+
+    record(data / "earlier", nominal, 0.2)
+    (data / "earlier/robot.zarr").rename(data / "earlier.zarr")
+    served = RobotPolicy.load(train(tiny.config(data=str(data), steps=1), tmp_path / "two"))
+    assert np.allclose(geometry(served.kinematics), geometry(Kinematics(measured)), atol=1e-4)
+    assert "differ in their calibration" in caplog.text
 
 
 def test_robot_c_co_trains_with_people_and_is_served_joint_commands(tmp_path):

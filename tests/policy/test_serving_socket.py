@@ -178,6 +178,47 @@ def test_a_bad_observation_names_the_keys_and_the_server_goes_on(server):
         assert protocol.unpack(connection.recv())["actions"].shape == (46, 14)
 
 
+def test_a_damaged_message_is_refused_or_read_whole():
+    rng, whole = np.random.default_rng(0), protocol.pack(GOOD | {"images": {"a": PICTURE[:1, :1]}})
+    declared = [bytes([kind]) + b"\xff" * 4 for kind in (0xC6, 0xC9, 0xDB, 0xDD, 0xDF)]
+    arrays = [
+        msgpack.packb({b"__ndarray__": True, b"data": b"", b"dtype": dtype, b"shape": shape})
+        for dtype, shape in (("f8", [1 << 40]), ("f8,,(", [0]), ("O", [0]), ("V0", [1 << 40]))
+    ]
+    for message in [*(whole[:n] for n in range(len(whole))), *declared, *arrays, b"\x91" * 10**5]:
+        with pytest.raises(UsageError):
+            protocol.unpack(message)
+    for _ in range(2000):
+        changed = np.frombuffer(whole, np.uint8).copy()
+        changed[rng.integers(len(whole), size=2)] = rng.integers(256, size=2)
+        with suppress(UsageError):
+            assert isinstance(protocol.unpack(changed.tobytes()), dict)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"geometry": None}, {"geometry": [0.0]}, {"image_size": 10**9}, {"cameras": ["top"]}],
+)
+def test_the_client_refuses_metadata_that_it_cannot_use(server, change):
+    server._responder.metadata |= change
+    with pytest.raises((RobotError, UsageError), match=r"metadata|another config"):
+        RemotePolicy(server.url, KINEMATICS, timeout_s=60)
+
+
+def test_the_client_refuses_a_reply_that_is_no_chunk(server, client):
+    good = client.infer(GOOD)
+    for change in (
+        {"tool_actions": None},
+        {"tool_actions": good["tool_actions"][:, :7]},
+        {"times_s": good["times_s"][:-1]},
+        {"times_s": good["times_s"] * 1e12},
+        {"times_s": good["times_s"] * 0},
+    ):
+        server._responder.answer = lambda _, change=change: good | change
+        with pytest.raises(RobotError, match="sent no `tool_actions`"):
+            client.plan(GOOD["state"], GOOD["images"])
+
+
 def test_a_failing_policy_gives_no_commands_and_no_traceback(client, drift):
     for drift.spoil, message in ((np.nan, "not finite"), ("bug", "its log has the cause")):
         with pytest.raises(RobotError, match=message):

@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import signal
@@ -12,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from egoverse.errors import DataError, UsageError
+from egoverse.errors import UsageError
 from egoverse.policy import Policy, TrainConfig, checkpoint, estimate, read_history, train
 from egoverse.policy.config import OptimizerConfig
 from egoverse.policy.learner import learning_rate
@@ -236,20 +235,21 @@ def test_a_checkpoint_is_complete_on_its_own(run, tmp_path):
     np.testing.assert_array_equal(*chunks)
 
 
-@pytest.mark.parametrize("file", ["weights.safetensors", "checkpoint.json"])
-def test_a_damaged_checkpoint_is_named(run, tmp_path, file):
-    copy = shutil.copytree(newest(run), tmp_path / "copy")
-    (copy / file).write_bytes((copy / file).read_bytes()[:-40])
-    with pytest.raises(DataError, match=f"{file} is missing or damaged"):
-        Policy.load(copy)
-
-
-def test_a_newer_or_absent_checkpoint_is_refused(tmp_path):
+def test_an_absent_checkpoint_is_refused(tmp_path):
     with pytest.raises(UsageError, match="holds no checkpoint"):
         Policy.load(tmp_path)
-    (tmp_path / "checkpoint.json").write_text(json.dumps({"version": 99}))
-    with pytest.raises(UsageError, match="version 99"):
-        Policy.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"model": {"decoder": {"mlp_width": 32768, "mlp_layers": 128, "blocks": 128}}},
+        {"model": {"image_size": 2048}, "dataset": {"batch_size": 65536}},
+    ],
+)
+def test_what_no_memory_could_hold_is_refused_before_it_is_made(data, tmp_path, sizes):
+    with pytest.raises(UsageError, match=r"would take over [\d,]+ GB"):
+        train(tiny.config(data=data, **sizes), tmp_path)
 
 
 def test_a_rows_prediction_does_not_depend_on_its_batch(run):

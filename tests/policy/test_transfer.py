@@ -9,6 +9,7 @@ from egoverse.errors import UsageError
 from egoverse.policy import Policy, train
 from egoverse.policy.checkpoint import Checkpoint
 from egoverse.policy.ranks import Ranks
+from egoverse.policy.resolve import resolve
 from egoverse.policy.start import Start
 from tests.factories import make_episode
 from tests.policy import tiny
@@ -74,6 +75,24 @@ def test_other_actions_than_pretrainings_are_named(data, people, tmp_path, caplo
         config = tiny.config(data=data, embodiments={"human": own}, init=str(people))
         Start.new(config, tmp_path, Ranks(), measure=False)
         assert caplog.text.count("not 0.5; rotation 6d, not quat") == len(caplog.records) == said
+
+
+def test_fine_tuning_keeps_the_form_of_the_actions_unless_told(data, tmp_path, cli):
+    form = {"dataset": {"rotation": "quat"}, "embodiments": {"human": {"window_s": 0.5}}}
+    first = str(train(tiny.config(data=data, steps=1, **form), tmp_path / "first"))
+
+    def forms(*settings):
+        config = resolve(tmp_path / "run", None, {"init": first, "data": data}, settings)
+        return [(config.options(n).rotation, config.options(n).window_s) for n in ("human", "eva")]
+
+    assert forms() == forms("embodiments.human=null") == [("quat", 0.5), ("quat", None)]
+    assert forms("dataset.window_s=2") == [("quat", 2), ("quat", 2)]
+    assert forms("embodiments.human.rotation=6d")[0] == ("6d", 0.5)
+    (file := tmp_path / "tune.yaml").write_text("dataset: {mode: total, batch_size: 2}")
+    for steps in (1, 2):
+        command = ["train", file, "--init", first, "--data", data, "--out", tmp_path / "run"]
+        assert "relearn" not in cli(*command, "--steps", steps).stderr
+    assert list(Policy.load(tmp_path / "run").specs) == ["human", "eva"]
 
 
 def test_episodes_of_pretraining_never_count_as_held_out(data, people, tmp_path):

@@ -1,4 +1,4 @@
-"""A run's folder. Each checkpoint in it is complete, and appears whole or not at all."""
+"""A checkpoint is complete, and appears whole or not at all."""
 
 import json
 import shutil
@@ -16,19 +16,19 @@ from torch import Tensor
 from egoverse import db
 from egoverse.atomic import atomic
 from egoverse.data import Group
+from egoverse.db import pins as pin_files
 from egoverse.episode.keys import CONVENTIONS
-from egoverse.errors import DataError, EgoVerseError, UsageError
+from egoverse.errors import DataError, UsageError
+from egoverse.policy import manifest
 from egoverse.policy.config import TrainConfig
 from egoverse.policy.language import TextEncoder
+from egoverse.policy.manifest import FrontCamera, reading, verify
+from egoverse.policy.memory import least_weight_bytes
 from egoverse.policy.model import Model
 from egoverse.policy.run_folder import CONFIG, MANIFEST, TEXT_ENCODER, WEIGHTS, find
 from egoverse.policy.spec import Spec
 
-VERSION = 1
-
 Side = Literal["train", "valid"]
-Pins = Mapping[tuple[str, Side], db.Selection]
-"""The episodes of each embodiment and side. An empty side is left out."""
 
 
 @dataclass(frozen=True)
@@ -43,26 +43,30 @@ class Checkpoint:
     frozen: list[str] = field(default_factory=list)
     """The tensors that training leaves as they are."""
     groups: dict[str, list[Group]] = field(default_factory=dict)
+    front_cameras: dict[str, list[FrontCamera]] = field(default_factory=dict)
+    """For each robot with a fixed camera, the calibrations in a sample of its episodes."""
+    files: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """The size and checksum of each file, as it was read."""
 
     @classmethod
     def open(cls, path: str | Path) -> "Checkpoint":
         """One checkpoint's folder, or the newest in a run's."""
-        folder = find(path)
-        with _reading(folder / MANIFEST):
-            manifest = json.loads((folder / MANIFEST).read_bytes())
-            if manifest["version"] != VERSION:
-                raise UsageError(
-                    f"{folder} is a version {manifest['version']} checkpoint, and this release "
-                    f"reads version {VERSION}; upgrade egoverse"
-                )
-            specs = tuple(map(Spec.from_dict, manifest["embodiments"]))
-            config = TrainConfig.load(folder / CONFIG)
-            groups = {
-                name: [Group(*group) for group in own]
-                for name, own in manifest.get("groups", {}).items()
-            }
-            facts = (manifest["history"], manifest["trained_on"], manifest.get("frozen", []))
-            return cls(folder, config, specs, *facts, groups)
+        facts = manifest.read(folder := find(path))
+        config = TrainConfig.load(verify(folder, facts["files"], CONFIG))
+        with reading(folder / MANIFEST):
+            specs = tuple(map(Spec.from_dict, facts.pop("embodiments")))
+            for spec in specs:
+                if (spec.image_size, spec.steps) != (
+                    config.model.image_size,
+                    config.model.chunk_steps,
+                ):
+                    raise ValueError(f"{spec.name} has other sizes than {CONFIG}")
+                if spec.name not in facts["trained_on"]:
+                    raise ValueError(f"it lists no episodes of {spec.name}")
+        facts["groups"] = {
+            name: [Group(*group) for group in own] for name, own in facts["groups"].items()
+        }
+        return cls(folder, config, specs, **facts)
 
     @property
     def step(self) -> int:
@@ -73,9 +77,10 @@ class Checkpoint:
         return self.history[-1]["seconds"] if self.history else 0.0
 
     def model(self) -> Model:
-        with torch.random.fork_rng(devices=[]):
+        with self.tensors(WEIGHTS) as weights, torch.random.fork_rng(devices=[]):
+            if least_weight_bytes(self.config.model) > sum(4 * w.numel() for w in weights.values()):
+                raise ValueError(f"{CONFIG} describes a larger model")
             model = Model(self.config.model, self.specs)
-        with self.tensors(WEIGHTS) as weights:
             model.load_state_dict(weights)
         return model
 
@@ -83,6 +88,9 @@ class Checkpoint:
         """The checkpoint's own copy, if the model takes language."""
         if not self.config.model.language.encoder:
             return None
+        for name in self.files:
+            if name.startswith(f"{TEXT_ENCODER}/"):
+                verify(self.folder, self.files, name)
         folder = self.folder / TEXT_ENCODER
         try:
             return TextEncoder(folder.resolve(strict=True))
@@ -93,40 +101,65 @@ class Checkpoint:
     @contextmanager
     def tensors(self, file: str) -> Iterator[dict[str, Tensor]]:
         """A file's tensors. Use them inside the block, so that a misfit names the file."""
-        with _reading(self.folder / file):
-            yield safetensors.torch.load_file(self.folder / file)
+        with reading(self.folder / file, safetensors.SafetensorError):
+            yield safetensors.torch.load_file(verify(self.folder, self.files, file))
+
+    def pin_file(self, embodiment: str, side: Side) -> Path:
+        """Named by number, since an embodiment's name comes from the data."""
+        return self.folder / f"{side}-{[spec.name for spec in self.specs].index(embodiment)}.json"
+
+    def pin(self, embodiment: str, side: Side) -> db.Selection | None:
+        """One side of the split as it was written, or None where it was empty."""
+        path = self.pin_file(embodiment, side)
+        if side == "valid" and path.name not in self.files and not path.exists():
+            return None
+        with reading(path):
+            if (pin := pin_files.read(path)) is None:  # `select` would take it for filters
+                raise ValueError("it is not a pin")
+        return pin
 
     def selection(self, embodiment: str, side: Side) -> db.Selection | None:
-        """The pinned episodes on one side of the split, or None where it was empty."""
-        pin = self.folder / _pin_name(self.specs, embodiment, side)
-        return db.select(pin) if side == "train" or pin.exists() else None
+        """The episodes of `pin`, which must still be as they were."""
+        pin = self.pin(embodiment, side)
+        return None if pin is None else locate(pin)
 
     def write(
-        self, pins: Pins, files: Mapping[str, Mapping[str, Tensor]], text: TextEncoder | None
+        self,
+        pins: Mapping[tuple[str, Side], db.Selection | bytes],
+        files: Mapping[str, Mapping[str, Tensor]],
+        text: TextEncoder | None,
     ) -> None:
-        manifest = {
-            "version": VERSION,
+        """A pin is a selection, or the content of an earlier checkpoint's file."""
+        config = self.config.model_dump(mode="json")
+        with atomic(self.folder) as draft:
+            draft.mkdir()
+            with (draft / CONFIG).open("w", encoding="utf-8") as file:
+                yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True)
+            for (embodiment, side), pin in pins.items():
+                path = draft / self.pin_file(embodiment, side).name
+                path.write_bytes(pin) if isinstance(pin, bytes) else pin.save(path)
+            for name, tensors in files.items():
+                dense = {key: tensor.contiguous() for key, tensor in tensors.items()}
+                safetensors.torch.save_file(dense, draft / name)
+            if text:
+                text.save(draft / TEXT_ENCODER)
+            for path in draft.rglob("*.safetensors"):
+                shutil.copymode(draft / CONFIG, path)  # safetensors ignores the umask
+            (draft / MANIFEST).write_text(json.dumps(self._manifest(draft)), encoding="utf-8")
+
+    def _manifest(self, folder: Path) -> dict[str, Any]:
+        written = sorted(filter(Path.is_file, folder.rglob("*")))
+        return {
+            "version": manifest.VERSION,
             "conventions": CONVENTIONS,
+            "files": {str(path.relative_to(folder)): manifest.checksum(path) for path in written},
             "embodiments": [spec.to_dict() for spec in self.specs],
+            "front_cameras": self.front_cameras,
             "history": self.history,
             "trained_on": self.trained_on,
             "frozen": self.frozen,
             "groups": self.groups,
         }
-        config = yaml.safe_dump(self.config.model_dump(mode="json"), sort_keys=False)
-        with atomic(self.folder) as draft:
-            draft.mkdir()
-            (draft / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
-            (draft / CONFIG).write_text(config, encoding="utf-8")
-            for (embodiment, side), selection in pins.items():
-                selection.save(draft / _pin_name(self.specs, embodiment, side))
-            for file, tensors in files.items():
-                dense = {name: tensor.contiguous() for name, tensor in tensors.items()}
-                safetensors.torch.save_file(dense, draft / file)
-            if text:
-                text.save(draft / TEXT_ENCODER)
-            for path in draft.rglob("*.safetensors"):
-                shutil.copymode(draft / MANIFEST, path)  # safetensors ignores the umask
 
 
 def read_history(run: str | Path) -> list[dict[str, Any]]:
@@ -134,25 +167,7 @@ def read_history(run: str | Path) -> list[dict[str, Any]]:
     return Checkpoint.open(run).history
 
 
-def _pin_name(specs: tuple[Spec, ...], embodiment: str, side: Side) -> str:
-    """By number, since an embodiment's name comes from the data."""
-    return f"{side}-{[spec.name for spec in specs].index(embodiment)}.json"
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except EgoVerseError:
-        raise
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        RuntimeError,
-        safetensors.SafetensorError,
-    ) as error:
-        raise DataError(
-            f"{path} is missing or damaged ({type(error).__name__}: {error!s:.300})"
-        ) from error
+def locate(pin: db.Selection) -> db.Selection:
+    """The episodes that a pin names, in their folder or in the configured EgoDB."""
+    in_folder = "fingerprint" in pin.columns
+    return pin_files.in_folder(pin) if in_folder else pin_files.in_catalog(pin, db.EgoDB())

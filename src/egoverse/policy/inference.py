@@ -59,7 +59,10 @@ class Policy:
     @classmethod
     def load(cls, run: str | Path, device: str | None = None, exact: bool = False) -> "Policy":
         """A run's newest checkpoint, or one named checkpoint. Nothing else is read or fetched."""
-        checkpoint = Checkpoint.open(run)
+        return cls.of(Checkpoint.open(run), device, exact)
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, device: str | None = None, exact: bool = False) -> "Policy":
         return cls(checkpoint.model(), checkpoint.specs, device, exact, checkpoint.text_encoder())
 
     def spec(self, embodiment: str) -> Spec:

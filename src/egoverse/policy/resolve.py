@@ -9,7 +9,7 @@ import yaml
 
 from egoverse.config import Config, read_yaml
 from egoverse.errors import UsageError
-from egoverse.policy import run_folder
+from egoverse.policy import manifest, run_folder
 from egoverse.policy.config import TrainConfig, merge
 
 _BUDGETS = {"steps": None, "minutes": None}
@@ -18,6 +18,8 @@ _FREE_ON_RESUME = {
     *("workers", "precision", "compile"),
     *("log_every", "save_minutes", "validate_every", "wandb"),
 }
+_ACTIONS = ("window_s", "rotation", "grasp", "fingertips", "frame")
+"""The dataset's options that decide what a policy's columns mean."""
 
 
 def resolve(
@@ -25,7 +27,8 @@ def resolve(
 ) -> TrainConfig:
     """`options`, and then `key.key=value` settings, over the file or else the run's own config.
 
-    A run that starts from another has that one's preset and model, unless it says otherwise.
+    A run that starts from another has that one's preset, model and form of actions, unless it
+    says otherwise.
     """
     given = {key: value for key, value in options.items() if value is not None}
     given = reduce(merge, map(setting, settings), given)
@@ -33,18 +36,55 @@ def resolve(
         given = _BUDGETS | given
     last = run_folder.newest(run.expanduser())
     if file is None and last:
-        file = last / run_folder.CONFIG
+        file = _stored_config(last)
     written = read_yaml(file) if file else {}
     if file and not written:
         raise UsageError(f"{file} is empty; to train with the defaults, name no config")
     values = merge(written, given)
     if isinstance(init := values.get("init"), str):
-        earlier = read_yaml((last or run_folder.find(init)) / run_folder.CONFIG)
-        values = merge({key: earlier[key] for key in ("preset", "model") if key in earlier}, values)
+        values = _inherit(
+            TrainConfig.load(_stored_config(last or run_folder.find(init))), values, bool(last)
+        )
     config = TrainConfig.parse(values, file if file and not given else "config")
     if not last:
         _check_effect(config, given.get("dataset", {}))
     return config
+
+
+def _stored_config(folder: Path) -> Path:
+    """After the version is checked, since a newer release's config may have other keys."""
+    return manifest.verify(folder, manifest.read(folder)["files"], run_folder.CONFIG)
+
+
+def _inherit(earlier: TrainConfig, values: dict[str, Any], resuming: bool) -> dict[str, Any]:
+    """`values` over what the weights of `earlier` assume."""
+    common = earlier.dataset.model_dump(include=set(_ACTIONS))
+    base = earlier.model_dump(mode="json", include={"preset", "model"}) | {"dataset": common}
+    said = TrainConfig.parse(merge(base | {"dataset": {}}, values))
+
+    def own(name: str) -> dict[str, Any]:
+        options = earlier.options(name).model_dump(
+            include={*_ACTIONS} - said.dataset.model_fields_set
+        )
+        return {key: value for key, value in options.items() if value != common[key]}
+
+    if said.embodiments:
+        base["embodiments"] = {name: own(name) for name in said.embodiments}
+    elif any(map(own, earlier.embodiments)):
+        names = earlier.embodiments if resuming else _families(said)
+        if any(map(own, names)):
+            base["embodiments"] = {name: own(name) for name in names}
+    if "embodiments" in base:  # `human:` alone is null in YAML, which would replace them
+        listed = values.get("embodiments", {})
+        values = values | {"embodiments": {name: own or {} for name, own in listed.items()}}
+    return merge(base, values)
+
+
+def _families(config: TrainConfig) -> list[str]:
+    from egoverse import db
+    from egoverse.data import families
+
+    return families(db.select(config.dataset.source or config.data, config.dataset.filters))
 
 
 def _check_effect(config: TrainConfig, keys: Collection[str]) -> None:

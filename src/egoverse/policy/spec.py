@@ -77,6 +77,8 @@ class Spec:
             "cameras": tuple(values["cameras"]),
             "stats": Stats.from_dict(values["stats"]),
         }
+        if {q.q01.shape for q in vars(parts["stats"]).values()} != {(parts["layout"].width,)}:
+            raise ValueError(f"the statistics of {values['name']} do not fit its columns")
         return cls(**values | parts)
 
 

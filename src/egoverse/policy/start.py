@@ -1,5 +1,6 @@
 """Where a run starts: from nothing, from a pretrained checkpoint, or where it stopped."""
 
+import logging
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from egoverse.policy.corpus import Corpus
 from egoverse.policy.costs import check_disk
 from egoverse.policy.language import TextEncoder
 from egoverse.policy.learner import Learner
+from egoverse.policy.memory import check_memory
 from egoverse.policy.model import Batch, Model
 from egoverse.policy.ranks import Ranks
 from egoverse.policy.run_folder import TRAINING, WEIGHTS
@@ -22,6 +24,8 @@ from egoverse.policy.spec import Spec
 from egoverse.policy.transfer import Pretrained, frozen_names
 from egoverse.policy.vision import ResNet, pretrained_weights
 from egoverse.processes import usable_cores
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,16 @@ class Start:
         """Without `measure`, no statistics or caches are made: the result is only fit to time."""
         earlier = Pretrained(config) if config.init else None
         corpus = Corpus.choose(config)
-        corpus.mixture.check_ranks(ranks.size)
+        mixture = corpus.mixture
+        mixture.check_ranks(ranks.size)
+        pictures = sum(mixture.batch_sizes[n] * len(d.cameras) for n, d in mixture.datasets.items())
+        check_memory(config.model, pictures // ranks.size, ranks.device)
         trained_on = corpus.trained_on(earlier.trained_on() if earlier else {})
         corpus = corpus.holding_out_none_of(trained_on)
         text = earlier.checkpoint.text_encoder() if earlier else None
         if not text and (encoder := config.model.language.encoder):
             text = TextEncoder(encoder)
-        datasets = corpus.mixture.datasets.values()
+        datasets = mixture.datasets.values()
         specs = tuple(Spec.of(dataset, text.width if text else 0) for dataset in datasets)
         torch.default_generator.manual_seed(config.seed)
         model = Model(config.model, specs)
@@ -52,6 +59,9 @@ class Start:
         frozen = frozen_names(model, config.freeze, copied if earlier else imagenet)
         check_disk(config, run, corpus, model, frozen, text)
         if measure:  # the long work, after all that can be refused
+            if config.preset == "paper" and ranks.device.type == "cpu":
+                log.warning("the paper preset takes weeks on a CPU; --preset small takes minutes")
+            log.info("Reading the poses and measuring their statistics")
             specs = tuple(
                 replace(spec, stats=dataset.stats(config.model.relative))
                 for spec, dataset in zip(specs, datasets, strict=True)
@@ -61,9 +71,9 @@ class Start:
                 specs = tuple(map(earlier.keep_statistics, specs))
             for spec in specs:
                 model.adapters[spec.name].normalise_by(spec.stats)
-        groups, folder = corpus.mixture.groups, run_folder.handover(run)
+        facts = trained_on, frozen, mixture.groups, corpus.front_cameras()
         return cls(
-            Checkpoint(folder, config, specs, [], trained_on, frozen, groups), corpus, model, text
+            Checkpoint(run_folder.handover(run), config, specs, [], *facts), corpus, model, text
         )
 
     @classmethod
@@ -92,7 +102,7 @@ class Start:
         )
 
     def write(self, checkpoint: Checkpoint, files: Mapping[str, Mapping[str, Tensor]]) -> None:
-        checkpoint.write(self.corpus.pins, files, self.text)
+        checkpoint.write({**self.corpus.pins, **self.corpus.carried}, files, self.text)
 
 
 def share(start: Start | None, config: TrainConfig, ranks: Ranks) -> Start:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -143,6 +144,7 @@ class _Run:
         with self.ranks.together():
             if fault:
                 raise fault
+        log.info("To go on: egoverse train --out %s", shlex.quote(str(self.folder)))
         raise KeyboardInterrupt
 
     def _announce(self) -> None:
@@ -155,8 +157,6 @@ class _Run:
         log.info(
             "Training %.1fM parameters (%s) on %s, %s", learning, self.config.preset, where, how
         )
-        if self.config.preset == "paper" and learner.device.type == "cpu":
-            log.warning("the paper preset takes weeks on a CPU; --preset small takes minutes")
 
     def _learn(self, batches: Mapping[str, Batch]) -> float:
         """One step. Returns the share of the budget that is then spent."""
@@ -256,6 +256,10 @@ def _ranks(run: Path) -> Iterator[Ranks]:
     try:
         with torch.random.fork_rng(devices=[]):
             yield ranks
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        raise UsageError(
+            f"out of memory ({error!s:.200}); lower batch_size or model.image_size"
+        ) from None
     finally:
         messages.setLevel(level)
 

@@ -13,10 +13,11 @@ from egoverse import db
 from egoverse.data import Batch, EgoVerseDataset, recordings
 from egoverse.embodiments import Embodiment
 from egoverse.errors import DataError, UsageError
-from egoverse.policy.checkpoint import Checkpoint
+from egoverse.policy.checkpoint import Checkpoint, locate
 from egoverse.policy.inference import Policy
+from egoverse.policy.metrics import chunk_errors, spread
+from egoverse.policy.model import valid
 from egoverse.policy.sheets import write_sheet
-from egoverse.policy.validation import chunk_errors, spread
 from egoverse.progress import progress
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,9 @@ def evaluate(
     """
     checkpoint = Checkpoint.open(run)
     parts = list(_parts(checkpoint, source, episodes))
-    policy = Policy.load(checkpoint.folder, exact=True)
+    policy = Policy.of(checkpoint, exact=True)
+    if pictures:
+        pictures.mkdir(parents=True, exist_ok=True)  # fail now, and not after the work
     rows, groups, sheets = [], [], []
     with progress(None, "Evaluating", total=sum(len(p.dataset.selection) for p in parts)) as bar:
         for part in parts:
@@ -80,7 +83,7 @@ def evaluate(
     return {
         **{metric: _mean(sides[split])[metric] for metric in METRICS},
         "split": split,
-        "step": checkpoint.history[-1]["step"],
+        "step": checkpoint.step,
         **{side: _mean(found) if found else None for side, found in sides.items()},
         "groups": groups,
         "episodes": rows,
@@ -94,7 +97,7 @@ def _parts(
     given, matched = None if source is None else db.select(source), 0
     for spec in checkpoint.specs:
         if given is None:
-            trained, held = (checkpoint.selection(spec.name, side) for side in ("train", "valid"))
+            trained, held = _own_episodes(checkpoint, spec.name)
         else:
             own, names = Embodiment.parse(spec.name), given.column("embodiment").tolist()
             wanted = np.array([own.includes(Embodiment.parse(name)) for name in names])
@@ -112,6 +115,16 @@ def _parts(
         raise UsageError(f"{source} has no episode of an embodiment that the policy knows: {known}")
     if given is not None and (others := len(given) - matched):
         log.warning("%d episodes are left out: the policy knows only %s", others, known)
+
+
+def _own_episodes(checkpoint: Checkpoint, name: str) -> list[db.Selection | None]:
+    pins = [checkpoint.pin(name, side) for side in ("train", "valid")]
+    try:
+        return [None if pin is None else locate(pin) for pin in pins]
+    except DataError as error:
+        raise DataError(
+            f"{error}. To score episodes as they are now, name them with --data"
+        ) from None
 
 
 def _predict(
@@ -133,7 +146,7 @@ def _score(
     totals, counts, frames = dict.fromkeys(METRICS, 0.0), dict.fromkeys(METRICS, 0), 0
     for batch, predicted in _predict(policy, dataset, episode, limit, seed):
         actions, still = batch["actions"].numpy(), batch["state"].numpy()[:, None]
-        mask = (batch["mask"] & batch["state_mask"][:, None]).numpy()
+        mask = valid(batch).numpy()
         frames += int(mask.any(axis=(1, 2)).sum())
         for prefix, guess in (("", predicted), ("still_", still)):
             names = (f"{prefix}avg_mse", f"{prefix}position_mm")

@@ -21,6 +21,9 @@ def command(
     run: Path, data: str | None, frames: int, episodes: int, out: Path | None, as_json: bool
 ) -> None:
     """Compare a policy's chunks with recorded ones, and with hands that stay still."""
+    from egoverse.policy.run_folder import find
+
+    click.echo(f"Loading {find(run)}", err=True)
     with needs_extra("train"):
         from egoverse.study.offline import evaluate
 

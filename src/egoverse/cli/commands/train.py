@@ -2,10 +2,12 @@ from pathlib import Path
 
 import click
 
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
 
 @click.command("train")
 @click.argument("config", required=False, type=click.Path(path_type=Path))
-@click.option("--out", required=True, type=click.Path(path_type=Path), help="The run's folder.")
+@click.option("--out", required=True, type=_FOLDER, help="The run's folder.")
 @click.option("--preset", help="paper (the default; for a GPU) or small (minutes on a CPU).")
 @click.option("--data", help="A folder of episodes or a pin. Default: the configured EgoDB.")
 @click.option("--steps", type=int, help="End after this many steps in all.")
@@ -33,7 +35,7 @@ def command(
     from egoverse.policy.resolve import resolve
 
     resolved = resolve(out, config, options, settings)
-
+    click.echo("Loading PyTorch", err=True)
     from egoverse import policy
 
     if estimate:
