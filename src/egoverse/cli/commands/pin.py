@@ -1,10 +1,11 @@
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from egoverse.cli.filters import where_option
-from egoverse.cli.output import json_option, print_json, print_table
+from egoverse.cli.output import json_option, plain, print_json, print_table
 
 if TYPE_CHECKING:
     from egoverse.db import Query, Selection
@@ -87,6 +88,8 @@ def command(
             f"Pinned {len(selection):,} episodes, {selection.hours:,.2f} hours{apart}{why}",
             err=True,
         )
+        counts = Counter(selection.column("embodiment").tolist()).most_common()
+        click.echo(plain(", ".join(f"{count:,} {name}" for name, count in counts)), err=True)
 
 
 def _pin_like(
