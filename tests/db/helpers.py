@@ -10,11 +10,21 @@ import h5py
 import numpy as np
 
 from egoverse.db import select
+from egoverse.db.egodb import CATALOG_ID
+from egoverse.db.ledger import LEDGER
 from egoverse.db.registry import import_registry
 from tests.conftest import require
 from tests.factories import make_episode, picture
 
 FRAMES = 12
+RESULT = {
+    **dict.fromkeys(("task", "protocol", "robot", "method", "domain", "scene"), "é"),
+    **dict.fromkeys(("rollout", "planned", "method_rank", "start", "possible"), 1),
+    "metric": "success_rate",
+    "objects": ["cup"],
+    "stages": {"lifted": 1},
+    "success": True,
+}
 
 
 def make_zarr(path, seed=0, **options):
@@ -89,7 +99,9 @@ def stored_tree(db, key):
 
 
 def keys(db, prefix=""):
-    return sorted(meta["path"] for meta in db.stores.own.list(prefix))
+    """Without the catalog's id and the ledger."""
+    found = (meta["path"] for meta in db.stores.own.list(prefix))
+    return sorted(key for key in found if not key.startswith((CATALOG_ID, LEDGER)))
 
 
 def assert_readable(source):

@@ -168,13 +168,17 @@ def test_metadata_from_a_csv_and_from_prompts(cli, embedded, tmp_path):
     table = tmp_path / "batch.csv"
     table.write_text("file,task\n0.hdf5,fold\n")
     assert "may be" in cli("add", tmp_path / "in", "--metadata", table, status=1).stderr
+    table.write_text("file,opertor\nmon,Ada\n")
+    assert "may be 'operator'" in cli("add", tmp_path / "in", "--metadata", table, status=1).stderr
+    table.write_text("file,operator\ntue,Ada\ntue/l.hdf5,Bo\n")
+    assert "no 'tue/l.hdf5'" in cli("add", tmp_path / "in", "--metadata", table, status=1).stderr
     table.write_text(
-        '\ufeffFile;Task;Objects;Is Eval;opertor\nmon\\0.hdf5;a;"cup;bag";;\ntue;b;;;\n1;c;;TRUE;\n'
+        '\ufeffFile;Task;Objects;Is Eval;notes\nmon\\0.hdf5;a;"cup;bag";;\ntue;b;;;\n1;c;;TRUE;\n'
     )
     said = cli(
         "add", tmp_path / "in", "--metadata", table, "--lab", "eth", "--workers", 0, status=1
     ).stderr
-    assert "5.hdf5: the metadata table has no row" in said and "nearest is 'operator'" in said
+    assert "5.hdf5: the metadata table has no row" in said and "'notes' is not used" in said
     cli("add", tmp_path / "in/wed", "--ask", "--lab", "rl2", input="Ada\nd\n\n\n\njar\nn\n")
     assert sorted((r["task"], r["lab"], r["objects"], r["is_eval"]) for r in embedded.rows()) == [
         ("a", "eth", ["cup", "bag"], False),

@@ -79,7 +79,7 @@ def test_only_what_is_lost_or_damaged_is_fetched_again(db, added, tmp_path):
     assert episodes_in(to) == tree(added)
 
 
-def test_damage_in_the_store_never_reaches_the_folder(cli, db, added, tmp_path, caplog):
+def test_damage_in_the_store_never_reaches_the_folder(cli, db, added, tmp_path):
     store = db.stores.own
     store.delete(key for key in keys(db) if key.endswith("head.bin"))
     lost, rotten = (f"{db.row(id)['zarr_processed_path']}/{CHUNK}" for id in "ab")
@@ -88,7 +88,11 @@ def test_damage_in_the_store_never_reaches_the_folder(cli, db, added, tmp_path, 
     (file := tmp_path / "filters.yaml").write_text("task: wipe")
     said = cli("sync", file, "--to", to := tmp_path / "to", status=1).stderr
     assert "not in the store" in said and "fails its checksum" in said
-    assert ids(select(to)) == ["c"] and "has not finished" in caplog.text
+    assert [path.name for path in to.glob("*.zarr")] == ["c.zarr"]
+    with pytest.raises(UsageError, match="has not finished"):
+        select(to)
+    sync(select(db, {"scene": "c"}), to)
+    assert ids(select(to)) == ["c"]
 
 
 def test_damage_in_the_store_never_reaches_a_sample(db, tmp_path):

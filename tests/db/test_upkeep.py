@@ -1,28 +1,19 @@
-"""Withdrawal, fsck, and the catalog's versions."""
+"""Withdrawal and fsck."""
 
 import json
-import shutil
-import sqlite3
-import subprocess
-from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from egoverse import formats
-from egoverse.db import EgoDB, add, add_pieces, catalog, find_episode, select, sync, tables
+from egoverse.db import add, add_pieces, find_episode, select, sync, tables
 from egoverse.db.daemon import run_pass
 from egoverse.db.fsck import fsck
 from egoverse.db.withdrawing import withdraw
-from egoverse.errors import DataError, UsageError
+from egoverse.errors import DataError
 from egoverse.settings import cache_dir
 from tests.db.helpers import assert_readable, fill, ids, keys, make_demo, make_zarr
-
-SPECIMENS = Path(__file__).with_name("specimens")
 
 
 def test_a_withdrawn_demonstrator_is_gone_everywhere(cli, db, tmp_path, caplog):
@@ -41,6 +32,7 @@ def test_a_withdrawn_demonstrator_is_gone_everywhere(cli, db, tmp_path, caplog):
         len(json.loads(cli("withdraw", "--operator", "ADA", "--yes", "--json").stdout)["episodes"])
         == 3
     )
+    assert not keys(db, "inbox")
     for source in (None, pin, to, checkpoint):
         assert ids(select(source)) == ["kept"]
     assert (
@@ -68,6 +60,11 @@ def test_an_import_does_not_bring_back_a_withdrawn_episode(db):
     assert withdraw(db, ["e0000"]).elsewhere == ["s3://elsewhere/e0000.zarr"]
     fill(db, [{"task": "renamed"}, {}])
     assert ids(select()) == ["e0001"]
+
+
+def test_a_demonstrator_whose_only_upload_still_waits_can_withdraw(db, tmp_path):
+    add(make_demo(tmp_path / "a.hdf5"), operator="Ada", upload_only=True)
+    assert not withdraw(db, operator="Ada").episodes and keys(db) == ["private/operator.key"]
 
 
 def test_a_demonstrator_is_withdrawn_under_each_spelling(db):
@@ -165,72 +162,3 @@ def test_fsck_finds_each_fault_and_repair_leads_back_to_health(cli, db, tmp_path
     found("--delete-orphans", status=0)
     assert not found("--deep", status=0) and len(select()) == 3
     assert_readable(db)
-
-
-def test_backup_and_restore_as_the_operators_page_says(cli, db, tmp_path, monkeypatch, request):
-    add([make_demo(tmp_path / "0.hdf5"), make_zarr(tmp_path / "gone.zarr")], operator="Ada")
-    if db.stores.own.access:
-        postgres, old = request.getfixturevalue("postgres"), db.catalog.engine.url
-        source = postgres.url(old.database)
-        subprocess.run(
-            [postgres.find() / "pg_dump", "-Fc", "-f", tmp_path / "dump", source], check=True
-        )
-        restored = postgres.new_database()
-        subprocess.run(
-            [postgres.find() / "pg_restore", "--no-owner", "-d", restored, tmp_path / "dump"],
-            check=True,
-        )
-    else:
-        with closing(sqlite3.connect(db.home / "catalog.sqlite")) as connection:
-            connection.execute("VACUUM INTO ?", [str(tmp_path / "dump")])
-        restored = f"sqlite:///{tmp_path}/dump"
-    add(make_demo(tmp_path / "1.hdf5", 1), operator="Ada")
-    withdraw(db, ["gone"])
-    expected = ids(select())
-    monkeypatch.setenv("EGOVERSE_DB", restored)
-    cli("fsck", "--repair", status=1)
-    with closing(EgoDB()) as again:
-        run_pass(again)
-        assert ids(select(again, {"operator": "Ada"})) == expected
-
-
-def test_the_first_releases_catalog_and_pin_still_open(home):
-    """If the schema differs, write a migration: never change the specimen."""
-    with closing(sqlite3.connect(home / "catalog.sqlite")) as connection:
-        connection.executescript((SPECIMENS / "catalog-1.sql").read_text())
-    db = EgoDB()
-    with db.catalog.read() as connection:
-        both = {"include_object": lambda _, name, *__: name != "by_num_frames"}  # PostgreSQL's own
-        assert not compare_metadata(
-            MigrationContext.configure(connection, opts=both), tables.schema
-        )
-    assert ids(select(SPECIMENS / "pin-1.json")) == ids(select(db, {"search": "fold"})) == ["e0000"]
-
-
-def test_an_older_catalog_is_migrated_and_a_newer_one_refused(db, tmp_path, monkeypatch):
-    fill(db, [{}])
-    shutil.copytree(Path(catalog.__file__).with_name("migrations"), tmp_path / "migrations")
-    following = str(int(tables.VERSION) + 1)
-    (tmp_path / "migrations/versions/next.py").write_text(
-        f"from alembic import op\nrevision, down_revision = {following!r}, {tables.VERSION!r}\n"
-        "def upgrade(): op.execute(\"UPDATE episodes SET task = 'migrated'\")"
-    )
-    with monkeypatch.context() as patch, closing(EgoDB()) as later:
-        patch.setattr(catalog, "__file__", str(tmp_path / "catalog.py"))
-        patch.setattr(tables, "VERSION", following)
-        assert later.count({"task": "migrated"}) == 1
-    with pytest.raises(UsageError, match="newer egoverse"):
-        EgoDB().count()
-
-
-def test_bad_settings_get_a_message(cli, home, monkeypatch, tmp_path):
-    (home / "catalog.sqlite").write_bytes(b"not a database" * 100)
-    assert "cannot use the database" in cli("ls", status=1).stderr
-    for name, value, message in (
-        ("EGOVERSE_DB", f"postgresql://me:hunter2@/x?host={tmp_path}", "cannot use the database"),
-        ("EGOVERSE_DB", "mysql://me:hunter2@/x", "postgresql://"),
-        ("EGOVERSE_STORE", "gs://bucket", "s3://BUCKET"),
-    ):
-        monkeypatch.setenv(name, value)
-        said = cli("ls", status=1).stderr
-        assert message in said and "hunter2" not in said

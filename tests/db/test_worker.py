@@ -73,7 +73,8 @@ def test_an_incomplete_or_damaged_bundle_is_not_registered(db, tmp_path, caplog)
     )
     store.put(piece, data[:-1] + b"!")
     assert run_pass(db)["failed"] == 1 and "checksum" in status(db)["problems"][0]["error"]
-    assert add(tmp_path / "a.hdf5")[0].ok and not fsck(db, deep=True)
+    assert add(tmp_path / "a.hdf5")[0].ok
+    assert {p.key for p in fsck(db, deep=True)} == {"inbox/junk.json", "inbox/escaping.json"}
 
 
 def test_the_references_layout(db, tmp_path):
@@ -185,6 +186,8 @@ def test_an_episode_waits_for_an_outside_step(db, tmp_path, monkeypatch):
 
 class Poison:
     """Ends the process that receives it, as a decoder's segmentation fault would."""
+
+    workspace = None
 
     def __reduce__(self):
         return os._exit, (139,)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 import sqlalchemy as sa
 
 from egoverse import formats
-from egoverse.db import bundles, manifest, records, rows
+from egoverse.db import bundles, manifest, receipts, records
 from egoverse.db.bundles import BUNDLES, INBOX, Bundle, Uploader
 from egoverse.db.catalog import rows_of
 from egoverse.db.details import Details, read_batch
@@ -121,7 +121,7 @@ def add_pieces(unit_id: str, paths: Sequence[Path], db: EgoDB | None = None) -> 
             raise records.WithdrawnError(f"episode {unit_id} was withdrawn")
         family = (episodes.c.episode_hash == unit_id) | (episodes.c.parent == unit_id)
         connection.execute(episodes.update().where(family), {"status": "split"})
-        ids = [_enter(connection, *piece, parent=unit_id) for piece in made]
+        ids = [records.enter(connection, *piece, parent=unit_id) for piece in made]
         for id in ids:
             if id is None:
                 raise UnavailableError("another upload took a piece's id; split the unit again")
@@ -208,40 +208,20 @@ class _Intake:
             row = records.known(connection, bundle)
             better = row and records.improves(connection, row, bundle)
         if row and not better:
-            return row["episode_hash"], False, _ignored(row, bundle)
+            return row["episode_hash"], False, records.ignored(row, bundle)
         if bundle.format != ZARR:
             self._upload(root, bundle, BUNDLES, again=bool(row and row["status"] == "failed"))
             return *catalog.write(lambda connection: records.register(connection, bundle)), ""
         entered = None
         while entered is None:
             id, product = self.store_episode(root, bundle)
-            entered = catalog.write(lambda db: _enter(db, bundle, id, product))  # noqa: B023
+            receipts.keep(self._db.stores.own, bundle, product)
+            entered = catalog.write(lambda db: records.enter(db, bundle, id, product))  # noqa: B023
         return entered, entered == id, ""
 
     def _upload(self, root: Path, bundle: Bundle, folder: str, again: bool = False) -> None:
         self._uploader.upload(root, bundle, again=again)
         bundle.save(self._db.stores.own, folder)
-
-
-def _enter(
-    connection: sa.Connection, bundle: Bundle, id: str, product: Product, parent: str = ""
-) -> str | None:
-    """Register a stored episode. None: other content has taken its id meanwhile."""
-    if row := records.known(connection, bundle):
-        if not row["revision"] or row["status"] == "failed":
-            connection.execute(jobs.delete().where(jobs.c.episode_hash == row["episode_hash"]))
-            records.commit(connection, row["episode_hash"], product, "added again")
-        return row["episode_hash"]
-    if records.choose_id(connection, bundle) != id:
-        return None
-    records.create(connection, id, bundle, parent)
-    records.commit(connection, id, product, "added")
-    return id
-
-
-def _ignored(row: rows.Row, bundle: Bundle) -> str:
-    names = [name for name, value in records.stated(bundle).items() if value != row[name]]
-    return f"it keeps the {', '.join(names)} that it was first added with" if names else ""
 
 
 def _convert(db: EgoDB, originals: dict[str, Original | None], workers: int) -> None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import sqlalchemy as sa
 
@@ -23,6 +24,12 @@ T = TypeVar("T")
 
 _WRITE_LOCK = 0x65676F6462
 _IDS_PER_QUERY = 10_000
+_SIGNS_OF_DAMAGE = (
+    "Could not decode",
+    "no such table",
+    "no such column",
+    "unsupported file format",
+)
 _LATEST_TURN = sa.select(sa.func.max(tables.episodes.c.turn))
 _version = sa.Table(
     "alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
@@ -34,10 +41,15 @@ def create_engine(url: str | sa.URL, **connect_args: Any) -> sa.Engine:
         parsed = sa.make_url(url)
     except (sa.exc.ArgumentError, ValueError):
         parsed = sa.make_url("unknown://")
-    if parsed.get_backend_name() == "sqlite":
+    if parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
         # A new connection parses the schema and has a cold cache, so the latest one is used again.
         pool = {"pool_size": 32, "max_overflow": -1, "pool_use_lifo": True}
-        return sa.create_engine(parsed, connect_args={"timeout": faults.PATIENCE_S}, **pool)
+        return sa.create_engine(
+            parsed.set("sqlite"),
+            connect_args={"timeout": faults.PATIENCE_S},
+            json_deserializer=tables.decoding(json.loads),
+            **pool,
+        )
     if parsed.get_backend_name() not in ("postgres", "postgresql"):
         raise UsageError(
             "a database's address is postgresql://USER:PASSWORD@HOST:PORT/NAME or sqlite:///FILE"
@@ -53,6 +65,11 @@ def create_engine(url: str | sa.URL, **connect_args: Any) -> sa.Engine:
         )
 
 
+def shown(engine: sa.Engine) -> str:
+    """Its address, without a password."""
+    return unquote(str(engine.url.set(engine.dialect.name, query={})))
+
+
 @contextmanager
 def explained(engine: sa.Engine) -> Iterator[None]:
     """Turn a driver's complaint about the server, the file or our rights into our own error."""
@@ -60,14 +77,25 @@ def explained(engine: sa.Engine) -> Iterator[None]:
         yield
     except sa.exc.DBAPIError as error:
         cause = " ".join(str(error.orig).split())
-        message = f"cannot use the database {engine.url.set(query={})}: {cause}"
+        message = f"cannot use the database {shown(engine)}: {cause}"
+        if type(error.orig) is sqlite3.DatabaseError or cause.startswith(_SIGNS_OF_DAMAGE):
+            raise DataError(_damaged(engine, cause)) from None
         if isinstance(error, sa.exc.OperationalError) or error.connection_invalidated:
             raise UnavailableError(message) from None
         if getattr(error.orig, "sqlstate", "") in ("42501", "25006"):  # no right; read-only
             raise UsageError(message) from None
-        if type(error.orig) is sqlite3.DatabaseError:
-            raise DataError(message) from None
+        if error.statement is None:  # the address itself
+            raise UsageError(message) from None
         raise
+    except sqlite3.DatabaseError as error:
+        raise DataError(_damaged(engine, error)) from None
+
+
+def _damaged(engine: sa.Engine, cause: object) -> str:
+    return (
+        f"cannot use the database {shown(engine)}: it is damaged ({' '.join(str(cause).split())}). "
+        "Move it aside, and run 'egoverse restore' with a backup"
+    )
 
 
 class Catalog:
@@ -81,13 +109,30 @@ class Catalog:
             found = _stored_version(connection)
         if found != tables.VERSION:
             if not create:
-                raise UnavailableError(f"{self.engine.url} holds no catalog of this version")
+                raise UnavailableError(f"{shown(self.engine)} holds no catalog of this version")
             self._write(_upgrade)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         with explained(self.engine), self.engine.connect() as connection:
             yield connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """A connection all of whose queries see the catalog of one moment."""
+        with self.read() as connection:
+            connection.exec_driver_sql(
+                "BEGIN" if self._sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            )
+            yield connection
+
+    def check(self, deep: bool) -> None:
+        """Refuse a damaged SQLite file. `deep` also compares each index with its table."""
+        if self._sqlite:
+            with self.read() as connection:
+                pragma = f"PRAGMA {'integrity' if deep else 'quick'}_check(1)"
+                if (found := connection.exec_driver_sql(pragma).scalar()) != "ok":
+                    raise DataError(_damaged(self.engine, found))
 
     def rows(self, statement: sa.Select, **values: Any) -> Sequence[sa.Row]:
         """A query's whole result, waiting for a server that restarts."""
@@ -189,7 +234,7 @@ def rows_of(
 def _tune_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.isolation_level = None  # `write` begins its own transactions
     with suppress(sqlite3.OperationalError):  # read-only, or another process is setting it
-        connection.execute("PRAGMA journal_mode = WAL")
+        tables.decoding(connection.execute)("PRAGMA journal_mode = WAL")  # it reads the schema
     connection.execute("PRAGMA cache_size = -65536")
     connection.execute("PRAGMA secure_delete = ON")
 
@@ -197,6 +242,7 @@ def _tune_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 def _tune_postgres(connection: Any, _record: object) -> None:
     """The default costs are a spinning disk's, and lead the planner past the narrow indexes."""
     connection.execute("SET random_page_cost = 1.1; SET jit = off")
+    connection.execute("SET timezone = 'UTC'")  # as SQLite's times, which have no zone, are
     connection.commit()
 
 

@@ -1,6 +1,7 @@
 """What an uploader says about recordings: by flags, in a sidecar, or in a CSV for a batch."""
 
 import csv
+import difflib
 import json
 import logging
 import math
@@ -90,6 +91,7 @@ def read_batch(path: Path, recordings: Sequence[Recording], base: Details) -> li
             for start in range(len(place.parts)):
                 named[_key(Path(*place.parts[start:]))].append((index, depth, place))
     chosen: dict[int, tuple[int, Details, str]] = {}
+    unknown: list[str] = []
     for name, details, where in _lines(path, base):
         beside = Path(os.path.abspath(path.parent / Path(name).expanduser()))  # noqa: PTH100
         matches = named.get(_key(beside)) or named.get(_key(Path(name)), [])
@@ -97,12 +99,15 @@ def read_batch(path: Path, recordings: Sequence[Recording], base: Details) -> li
             raise UsageError(f"{where}: {name!r} may be {places[0]} or {places[1]}; add its folder")
         if not matches:
             log.warning("%s: %r is none of the recordings being added", where, name)
+            unknown += [] if beside.exists() else [f"{where}: there is no {name!r}"]
         for index, depth, _ in matches:
             other = chosen.get(index)
             if other and other[0] == depth and other[1] != details:
                 raise UsageError(f"{where} and {other[2]} say different things about {name!r}")
             if not other or depth < other[0]:
                 chosen[index] = depth, details, where
+    if unknown and any(depth for depth, _, _ in chosen.values()):
+        raise UsageError(f"{unknown[0]}; if it is mistyped, that file would get its folder's row")
     return [chosen[index][1] if index in chosen else None for index in range(len(recordings))]
 
 
@@ -121,8 +126,13 @@ def _lines(path: Path, base: Details) -> list[tuple[str, Details, str]]:
     known, lines = ("file", *Details.model_fields), []
     with open_table(path, known=known) as table:
         table.require("file")
+        unused = [name for name in known if name not in table.columns]
         for column in table.columns:
-            if column and column not in known:
+            if column not in known:
+                for meant in difflib.get_close_matches(column, unused, 1, 0.8):
+                    raise UsageError(
+                        f"{path}: rename the column {column!r}, which may be {meant!r}"
+                    )
                 hint = nearest(column, known, 1)
                 log.warning("%s: the column %r is not used; the nearest is %s", path, column, hint)
         for row in table:

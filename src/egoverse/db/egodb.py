@@ -17,16 +17,17 @@ import sqlalchemy as sa
 
 from egoverse import settings
 from egoverse.db import searching
-from egoverse.db.catalog import Catalog, fact
+from egoverse.db.catalog import Catalog, fact, shown
 from egoverse.db.credentials import Access
 from egoverse.db.faults import UnavailableError
 from egoverse.db.filters import LISTED, Clause, Filters, Where
-from egoverse.db.rows import Row, is_operator_hash
+from egoverse.db.rows import Row, clean, is_operator_hash
 from egoverse.db.stores import Stores
 from egoverse.db.tables import COLUMNS, episodes, facts, texts
-from egoverse.errors import EgoVerseError, UsageError
+from egoverse.errors import DataError, UsageError
 
-OPERATOR_KEY = "private/operator.key"
+CATALOG_FILE = "catalog.sqlite"
+OPERATOR_KEY, CATALOG_ID = "private/operator.key", "private/catalog.id"
 _MAX_PAGE, _NEARBY = 2000, 5000
 _IN_ORDER = sa.select(*COLUMNS.values()).order_by(episodes.c.episode_hash)
 _BY_ID = _IN_ORDER.where(episodes.c.episode_hash.in_(sa.bindparam("ids")))
@@ -66,13 +67,13 @@ class EgoDB:
         self._database, self._create, self._paired = database, create, False
 
     def __repr__(self) -> str:
-        return str(self.catalog.engine.url.set(query={}) if self._database else self.home)
+        return shown(self.catalog.engine) if self._database else str(self.home)
 
     @cached_property
     def catalog(self) -> Catalog:
         if self._database:
             return Catalog(self._database, create=self._create)
-        path = self.home / "catalog.sqlite"
+        path = self.home / CATALOG_FILE
         if not self._create and not path.exists():
             raise UnavailableError(f"{path} does not exist")
         self.home.mkdir(parents=True, exist_ok=True)
@@ -91,7 +92,7 @@ class EgoDB:
         self, filters: Filters | None = None, *, limit: int | None = None, after: str = ""
     ) -> Iterator[Row]:
         """Rows in order of id, with full addresses. A page continues `after` the last one's id."""
-        where = Where(filters, LISTED, self.operator_alias)
+        where, after = Where(filters, LISTED, self.operator_alias), clean(after)
         wanted = where.clause & (episodes.c.episode_hash > after) if after else where.clause
         statement = _IN_ORDER.limit(limit)
         with self.catalog.read() as connection:
@@ -102,6 +103,17 @@ class EgoDB:
             else:
                 statement = statement.execution_options(yield_per=_MAX_PAGE)
             yield from map(self._listed, connection.execute(statement.where(wanted)))
+
+    def values(self, names: Sequence[str], filters: Filters) -> Iterator[Row]:
+        """At least these columns of `rows`, in any order, which is several times faster."""
+        if self.remote:
+            yield from self.rows(filters)
+            return
+        where = Where(filters, LISTED, self.operator_alias)
+        statement = sa.select(*(COLUMNS[name] for name in names)).where(where.clause)
+        with self.catalog.read() as connection:
+            for found in connection.execute(statement.execution_options(yield_per=_MAX_PAGE)):
+                yield dict(zip(names, found, strict=True))
 
     def rows_by_id(self, ids: Sequence[str]) -> list[Row]:
         """Up to a page of rows, as `rows` gives them."""
@@ -138,46 +150,72 @@ class EgoDB:
         """`hash_operator` for a reader, who creates no key and may have no right to it."""
         return _keyed(self._readable_key, name) if self._readable_key else name
 
-    def check_store(self) -> None:
-        """Refuse a store other than the catalog's own, where files would be lost to its readers."""
+    def check_store(self, *, pair: bool = True) -> None:
+        """Refuse a catalog and a store that are not each other's. Two new ones become a `pair`.
+
+        Files in another store would be lost to readers, and another catalog would see orphans.
+        """
         if self._paired:
             return
         with self.catalog.read() as connection:
-            expected = fact(connection, "store")
-        key = self._stored_key() if expected else self._key
+            id, expected = fact(connection, "id") or "", fact(connection, "store")
+        if (owner := self.store_owner()) not in ("", id):
+            raise UsageError(
+                f"{self.stores.root} is the store of another catalog than {self}. Set EGOVERSE_DB "
+                "or, if that catalog is lost, run 'egoverse restore'"
+            )
+        if not (expected or pair):
+            return
+        key = self.store_key() if expected else self._key
         mark = hashlib.sha256(key).hexdigest()[:16] if key else ""
 
-        def pair(connection: sa.Connection) -> str:
+        def note(connection: sa.Connection) -> str:
             if (known := fact(connection, "store")) is None:
                 connection.execute(facts.insert().values(name="store", value=mark))
             return known or mark
 
-        if (expected or self.catalog.write(pair)) != mark:
+        if (expected or self.catalog.write(note)) != mark:
             raise UsageError(
                 f"{self.stores.root} is not the store of the catalog {self}: it lacks that "
-                f"catalog's {OPERATOR_KEY}. Set EGOVERSE_STORE, or restore that file"
+                f"catalog's {OPERATOR_KEY}. Set EGOVERSE_STORE or, if that store is lost, run "
+                "'egoverse restore'"
             )
-        self._paired = True
+        if pair and not owner:
+            self._keep(CATALOG_ID, id)
+        self._paired = pair
+
+    def store_owner(self) -> str:
+        """The id of the catalog that the store belongs to, if any."""
+        return self._kept(CATALOG_ID, 16).decode()
+
+    def store_key(self) -> bytes:
+        """The key of the demonstrators' hashes, if the store has one yet."""
+        return self._kept(OPERATOR_KEY, 64)
 
     @cached_property
     def _key(self) -> bytes:
-        if not (key := self._stored_key()):
-            store = self.stores.own
-            store.put(OPERATOR_KEY, secrets.token_hex(32).encode(), replace=False)
-            store.flush([OPERATOR_KEY])
-            key = store.get(OPERATOR_KEY)
-        return key
+        if not (key := self.store_key()):
+            self._keep(OPERATOR_KEY, secrets.token_hex(32))
+        return key or self.store_key()
 
     @cached_property
     def _readable_key(self) -> bytes:
-        with suppress(EgoVerseError):
-            return self._stored_key()
+        with suppress(UnavailableError, UsageError):
+            return self.store_key()
         return b""
 
-    def _stored_key(self) -> bytes:
-        with suppress(FileNotFoundError):
-            return self.stores.own.get(OPERATOR_KEY)
-        return b""
+    def _keep(self, key: str, digits: str) -> None:
+        self.stores.own.put(key, digits.encode(), replace=False)
+        self.stores.own.flush([key])
+
+    def _kept(self, key: str, length: int) -> bytes:
+        try:
+            digits = self.stores.own.get(key, (0, length + 1))
+        except FileNotFoundError:
+            return b""
+        if not re.fullmatch(b"[0-9a-f]{%d}" % length, digits):
+            raise DataError(f"{self.stores.root}/{key} is damaged; copy it from a backup")
+        return digits
 
 
 def _page_ids(connection: sa.Connection, wanted: Clause, after: str, limit: int) -> list[str]:
@@ -232,8 +270,8 @@ def _keyed(key: bytes, name: str) -> str:
 
 
 def _store_root(url: str) -> str:
-    if re.fullmatch(r"s3://[\w.-]+(/.*)?", url):
+    if re.fullmatch(r"s3://[\w.-]+(/(?!\.\.?(/|$))[^/]+)*/*", url := url.strip()):
         return url.rstrip("/")
-    if "://" in (url := url.removeprefix("file://")):
+    if re.match(r"\w\w+:/", url := url.removeprefix("file://")):
         raise UsageError(f"a store is a folder or s3://BUCKET/PREFIX, not {url!r}")
     return str(Path(url).expanduser().absolute())

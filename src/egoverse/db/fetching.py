@@ -11,15 +11,19 @@ from typing import Any
 import xxhash
 
 from egoverse.db import heads
-from egoverse.db.manifest import Entry, Manifest, check_names, file_names, manifest_key
+from egoverse.db.manifest import MAX_BYTES, Entry, Manifest, check_names, file_names, manifest_key
 from egoverse.db.store import Store
 from egoverse.errors import DataError
+
+
+def read_manifest(store: Store, key: str, checksum: str) -> Manifest:
+    return Manifest.parse(store.get(manifest_key(key), (0, MAX_BYTES)), checksum)
 
 
 def expected_files(store: Store, key: str, checksum: str) -> Mapping[str, Entry]:
     """From its manifest or, for an episode that others wrote, from a listing."""
     if checksum:
-        return Manifest.parse(store.get(manifest_key(key)), checksum).files
+        return read_manifest(store, key, checksum).files
     listed = {meta["path"].removeprefix(f"{key}/"): meta for meta in store.list(key)}
     if "zarr.json" not in listed:
         raise DataError(f"{store.url}/{key} holds no episode")
@@ -74,7 +78,8 @@ class Fetcher:
         for block in self._store.stream(key, entry.etag):
             if self._stop.is_set():
                 raise InterruptedError
-            size += len(block)
+            if (size := size + len(block)) > entry.size:
+                break
             digest.update(block)
             yield block
         if size != entry.size or (entry.sha256 and digest.hexdigest() != entry.xxh3):

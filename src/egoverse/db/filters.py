@@ -8,6 +8,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -208,6 +209,7 @@ class Where:
         return COLUMNS[key].in_(list(dict.fromkeys(values)))
 
 
+@cache
 def _kind(key: str) -> type:
     if key not in _KEYS:
         raise UsageError(f"cannot filter on {key!r}; the nearest columns are {nearest(key, _KEYS)}")

@@ -94,10 +94,17 @@ class FolderCatalog:
             row["segments"] = row.get("segments") or rows.segments(episode)
         return row | rows.from_content(episode) | {"episode_hash": id, "zarr_processed_path": path}
 
+    def _folder_includes(self, parent: str) -> bool:
+        """False for episodes that were named one by one."""
+        return isinstance(self._folder, Path) and Path(parent).is_relative_to(self._folder)
+
     def _journal(self, parent: str) -> tuple[journal.Journal, set[str]]:
         if parent not in self._journals:
             synced = journal.read(Path(parent))
-            if not synced.finished:
-                log.warning("the last sync into %s has not finished: episodes are missing", parent)
+            if not synced.finished and self._folder_includes(parent):
+                raise UsageError(
+                    f"the last sync into {parent} has not finished, or its record is damaged, so "
+                    "episodes or hold-outs may be missing; run 'egoverse sync' again"
+                )
             self._journals[parent] = synced, synced.withdrawn_now()
         return self._journals[parent]

@@ -2,24 +2,23 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Literal
 
 import sqlalchemy as sa
 
-from egoverse.db import inbox, records, withdrawing
-from egoverse.db.bundles import BUNDLES, INBOX, RAW, Bundle
+from egoverse.db import inbox, ledger, receipts, records, withdrawing
+from egoverse.db.bundles import BUNDLES, RAW, Bundle
 from egoverse.db.egodb import EgoDB
-from egoverse.db.fetching import expected_files
-from egoverse.db.manifest import EPISODES, Manifest, manifest_key
+from egoverse.db.fetching import expected_files, read_manifest
+from egoverse.db.manifest import EPISODES
 from egoverse.db.store import Store
-from egoverse.db.tables import REGISTRY, episodes, jobs, raw_files, revisions, withdrawals
+from egoverse.db.tables import REGISTRY, episodes, jobs, raw_files, revisions
 from egoverse.errors import DataError, UsageError
 from egoverse.progress import progress
 
@@ -35,7 +34,7 @@ _THREADS = 16
 
 @dataclass(frozen=True)
 class Problem:
-    kind: Literal["damaged", "raw damaged", "not erased", "unregistered", "orphan"]
+    kind: Literal["damaged", "raw damaged", "forgotten", "not erased", "unregistered", "orphan"]
     """An orphan, which a killed upload or job leaves behind, costs space and nothing else."""
     episode_hash: str
     key: str
@@ -50,8 +49,13 @@ def fsck(db: EgoDB, *, deep: bool = False, imported: bool = False) -> list[Probl
     With `imported`, also list each imported episode in its registry's bucket.
     """
     db.check_store()
+    problems = [
+        Problem("forgotten", name * (kind == "episode"), name, f"the catalog lacks its {what}")
+        for kind, name in ledger.missed(db)
+        for what in ["revocation" if kind == "token" else "withdrawal"]
+    ]
     with ThreadPoolExecutor(_THREADS) as pool:
-        problems = [*_check_revisions(db, deep, pool), *_check_raw(db, deep, pool)]
+        problems += [*_check_revisions(db, deep, pool), *_check_raw(db, deep, pool)]
         if imported:
             e = episodes.c
             live = (
@@ -63,23 +67,47 @@ def fsck(db: EgoDB, *, deep: bool = False, imported: bool = False) -> list[Probl
     return problems
 
 
-def repair(db: EgoDB, problems: Iterable[Problem]) -> None:
-    """Finish withdrawals, register stray bundles, and redo or set aside damaged episodes."""
-    for problem in problems:
-        if problem.kind == "not erased":
-            withdrawing.erase(db, [problem.episode_hash])
+def repair(db: EgoDB, problems: Collection[Problem]) -> None:
+    """Finish withdrawals, register strays, and redo or set aside damaged episodes."""
+    if any(problem.kind in ("forgotten", "not erased") for problem in problems):
+        withdrawing.replay(db)
+    for problem in progress(problems, "Repairing"):
+        if problem.kind in ("damaged", "raw damaged"):
+            db.catalog.write(partial(_set_aside, problem))
         elif problem.kind == "unregistered":
+            register = _take_episode if problem.key.startswith(EPISODES) else inbox.take_sidecar
             try:
-                inbox.take_sidecar(db, problem.key, 0)
+                register(db, problem.key)
+            except FileNotFoundError:
+                pass  # withdrawn just now
             except (DataError, UsageError) as error:
                 log.warning("%s is not registered: %s", problem.key, error)
-        elif problem.kind != "orphan":
-            db.catalog.write(partial(_set_aside, problem))
 
 
 def delete_orphans(db: EgoDB, problems: Iterable[Problem]) -> None:
-    for problem in problems:
-        db.stores.own.delete(problem.objects)
+    """Those that are orphans still: a long check gives an upload the time to take one up."""
+    doomed = {key for problem in problems for key in problem.objects}
+    db.stores.own.delete(key for problem in fsck(db) for key in problem.objects if key in doomed)
+
+
+def revision_folder(key: str) -> str:
+    """`episodes/<id>/<revision's digest>`."""
+    return "/".join(key.split("/")[:3])
+
+
+def _take_episode(db: EgoDB, receipt: str) -> None:
+    store, id = db.stores.own, receipt.split("/")[1]
+    bundle, product = receipts.read(store, receipt)
+    key, checksum = product.columns["zarr_processed_path"], product.columns["checksum"]
+    sizes = {meta["path"]: meta["size"] for meta in store.list(revision_folder(key))}
+    if problem := _check_revision(store, id, key, checksum, sizes, True):
+        raise DataError(problem.message)
+    bundle = bundle.model_copy(update={"id": id})
+    try:
+        if db.catalog.write(lambda c: records.enter(c, bundle, id, product)) != id:
+            store.delete([receipt])  # it has another id now, so these files are an orphan
+    except records.WithdrawnError:
+        store.delete_below(f"{EPISODES}/{id}")
 
 
 def _set_aside(problem: Problem, connection: sa.Connection) -> None:
@@ -101,38 +129,49 @@ def _run(pool: ThreadPoolExecutor, checks: Iterator[partial], what: str) -> Iter
             bar.update(len(batch))
 
 
-def _check_revisions(db: EgoDB, deep: bool, pool: ThreadPoolExecutor) -> Iterator[Problem]:
-    r, store, gone = revisions.c, db.stores.own, _withdrawn(db)
+def _check_revisions(db: EgoDB, deep: bool, pool: ThreadPoolExecutor) -> list[Problem]:
+    r, store, gone = revisions.c, db.stores.own, withdrawing.withdrawn_ids(db)
     stored = sa.select(r.episode_hash, r.zarr_processed_path, r.checksum).where(r.checksum != "")
     found = db.catalog.rows(stored)
-    expected = {_folder(key): (id, key, digest) for id, key, digest in found if id not in gone}
+    expected = {revision_folder(row[1]): tuple(row) for row in found if row[0] not in gone}
+    unnamed, strays = {}, {}
 
     def checks() -> Iterator[partial]:
-        for folder, objects in groupby(store.list(EPISODES), lambda meta: _folder(meta["path"])):
+        listing = groupby(store.list(EPISODES), lambda meta: revision_folder(meta["path"]))
+        for folder, objects in listing:
             metas, id = list(objects), folder.split("/")[1]
             if folder in expected:
                 sizes = {meta["path"]: meta["size"] for meta in metas}
                 yield partial(_check_revision, store, *expected.pop(folder), sizes, deep)
             elif id in gone:
                 yield partial(Problem, "not erased", id, folder)
+            elif folder.endswith(receipts.SUFFIX):
+                unnamed[folder] = id
             else:
-                yield partial(_orphan, folder, metas)
+                strays[folder] = _orphan(folder, metas)
         for row in expected.values():
             yield partial(_check_revision, store, *row, {}, deep)
 
-    return _run(pool, checks(), "Checking episodes")
+    problems = list(_run(pool, checks(), "Checking episodes"))
+    registered = {row[0] for row in db.catalog.rows(stored)}  # with those added meanwhile
+    for key, id in unnamed.items():
+        if id not in registered and strays.pop(key.removesuffix(receipts.SUFFIX), None):
+            problems.append(Problem("unregistered", id, key, "the catalog lacks this episode"))
+    return [*problems, *strays.values()]
 
 
 def _check_revision(
     store: Store, id: str, key: str, checksum: str, sizes: Mapping[str, int], deep: bool
 ) -> Problem | None:
     try:
-        manifest = Manifest.parse(store.get(manifest_key(key)), checksum)
+        manifest = read_manifest(store, key, checksum)
+        if key.split("/")[2] != manifest.digest:
+            raise DataError("its manifest has changed")
         entries = {f"{key}/{name}": entry for name, entry in manifest.files.items()}
         if manifest.preview:
             entries[f"{key.removesuffix('.zarr')}.mp4"] = manifest.preview
         for path, entry in entries.items():
-            name = path.removeprefix(f"{_folder(path)}/")
+            name = path.removeprefix(f"{revision_folder(path)}/")
             _compare(store, name, {path: entry.size}, sizes, deep * entry.sha256)
     except (DataError, FileNotFoundError) as error:
         return Problem("damaged", id, key, str(error))
@@ -155,7 +194,7 @@ def _compare(
 
 
 def _check_raw(db: EgoDB, deep: bool, pool: ThreadPoolExecutor) -> Iterator[Problem]:
-    store, gone = db.stores.own, _withdrawn(db)
+    store, gone = db.stores.own, withdrawing.withdrawn_ids(db)
     holders = db.catalog.rows(sa.select(raw_files.c.key, raw_files.c.episode_hash))
     held = {key for key, _ in holders}
     yield from (Problem("not erased", id, RAW) for id in {id for _, id in holders} & gone)
@@ -171,16 +210,14 @@ def _check_raw(db: EgoDB, deep: bool, pool: ThreadPoolExecutor) -> Iterator[Prob
             if (pieces := bundle.pieces(file))
         }
     sizes, strays = {}, []
-    for prefix in (RAW, inbox.REFERENCE_RAW, BUNDLES, INBOX):
-        for meta in store.list(prefix):
-            sizes[key := meta["path"]] = meta["size"]
-            if key not in held and prefix == RAW:
-                strays.append(meta)
-            elif key not in held and prefix != inbox.REFERENCE_RAW:
-                with suppress(DataError, UsageError, FileNotFoundError):
-                    held.update(Bundle.parse(inbox.read_sidecar(db, key, meta["size"])).keys[:-1])
-                if prefix == BUNDLES:
-                    yield Problem("unregistered", "", key, "the catalog lacks this upload")
+    for meta in chain(store.list(RAW), store.list(inbox.REFERENCE_RAW)):
+        sizes[key := meta["path"]] = meta["size"]
+        strays += [meta] * (key not in held and key.startswith(f"{RAW}/"))
+    for key, bundle in inbox.unregistered(db):
+        held.update(bundle.keys if bundle else ())
+        if key.startswith(BUNDLES) or not bundle:
+            why = "the catalog lacks this upload" if bundle else "its sidecar cannot be read"
+            yield Problem("unregistered", "", key, why)
     yield from (_orphan(meta["path"], [meta]) for meta in strays if meta["path"] not in held)
 
     def check(id: str, name: str, pieces: Mapping[str, int], sha256: str) -> Problem | None:
@@ -208,13 +245,3 @@ def _orphan(key: str, metas: list["ObjectMeta"]) -> Problem:
         f"{sum(meta['size'] for meta in metas):,} bytes{'' if old else ', less than a day old'}"
     )
     return Problem("orphan", "", key, message, tuple(meta["path"] for meta in metas if old))
-
-
-def _folder(key: str) -> str:
-    """`episodes/<id>/<revision's digest>`."""
-    return "/".join(key.split("/")[:3])
-
-
-def _withdrawn(db: EgoDB) -> set[str]:
-    w = withdrawals.c
-    return {name for (name,) in db.catalog.rows(sa.select(w.name).where(w.kind == "episode"))}

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from egoverse.db.manifest import Manifest
+from egoverse.db.manifest import MAX_BYTES, Manifest
 from egoverse.db.store import Store
 from egoverse.errors import DataError
 
-_SMALL_BYTES, _MAX_BYTES = 32 << 10, 1 << 20
+_SMALL_BYTES, _PART_BYTES = 32 << 10, 1 << 20
 
 
 class Head(NamedTuple):
@@ -32,12 +32,12 @@ def pack(folder: Path, manifest: Manifest, known: Mapping[str, bytes] | None = N
 
     The parts that are `known` from an earlier head need no file in `folder`.
     """
-    small, parts = min(max(_SMALL_BYTES, manifest.size // 200), _MAX_BYTES), []
+    small, parts = min(max(_SMALL_BYTES, manifest.size // 200), _PART_BYTES), []
     for name, (size, *_) in manifest.files.items():
         if known is not None and not (folder / name).exists():
             parts.append(known.get(name, b""))
             continue
-        kept = size if size <= small else min(size // 500 + 8192, _MAX_BYTES)
+        kept = size if size <= small else min(size // 500 + 8192, _PART_BYTES)
         with (folder / name).open("rb") as file:
             file.seek(size - kept)
             parts.append(file.read(kept))
@@ -51,7 +51,7 @@ def read(store: Store, episode_key: str, checksum: str) -> Head | None:
     if not (checksum and store.access):
         return None
     try:
-        listing, lengths, data = store.get(head_key(episode_key)).split(b"\n", 2)
+        listing, lengths, data = store.get(head_key(episode_key), (0, MAX_BYTES)).split(b"\n", 2)
         manifest, whole, tails, end = Manifest.parse(listing, checksum), {}, {}, 0
         for (name, entry), length in zip(manifest.files.items(), json.loads(lengths), strict=True):
             part = data[end : (end := end + length)]
@@ -59,6 +59,6 @@ def read(store: Store, episode_key: str, checksum: str) -> Head | None:
                 tails[name] = part
             elif hashlib.sha256(part).hexdigest() == entry.sha256:
                 whole[name] = part
-    except (FileNotFoundError, DataError, ValueError, TypeError):
+    except (FileNotFoundError, DataError, ValueError, TypeError, RecursionError):
         return None
     return Head(manifest, whole, tails) if end == len(data) else None

@@ -18,11 +18,12 @@ from egoverse.db.catalog import rows_of
 from egoverse.db.details import Details
 from egoverse.db.egodb import EgoDB
 from egoverse.db.faults import UnavailableError
+from egoverse.db.holding import erase_unheld, unheld
 from egoverse.db.processing import UNRECOGNISED, Fault, recognise
 from egoverse.db.scratch import scratch
 from egoverse.db.tables import REGISTRY, episodes, raw_files
-from egoverse.db.withdrawing import erase_unheld
-from egoverse.errors import DataError
+from egoverse.errors import DataError, UsageError
+from egoverse.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +36,10 @@ _MAIN_SUFFIXES = (".vrs", ".hdf5")
 def collect(db: EgoDB) -> Iterator[str]:
     """Yield the id of each bundle that is newly registered. The rest are left for a later pass."""
     store = db.stores.own
-    sidecars = [(meta["path"], meta["size"]) for meta in store.list(INBOX)]
-    steps = {key: partial(take_sidecar, db, key, size) for key, size in sidecars}
+    steps = {meta["path"]: partial(take_sidecar, db, meta["path"]) for meta in store.list(INBOX)}
     for stem, sizes in _reference_bundles(db).items():
         steps[stem] = partial(_take_reference, db, stem, sizes)
-    for name, step in steps.items():
+    for name, step in progress(steps.items(), "Registering"):
         try:
             if id := step():
                 yield id
@@ -51,18 +51,36 @@ def collect(db: EgoDB) -> Iterator[str]:
             log.warning("%s/%s is not registered: %s", store.url, name, Fault.of(error).message)
 
 
-def read_sidecar(db: EgoDB, key: str, size: int) -> object:
-    if size > MAX_SIDECAR_BYTES:
+def unregistered(db: EgoDB) -> Iterator[tuple[str, Bundle | None]]:
+    """The sidecars that the catalog has not taken in, with None for one that cannot be read."""
+    waiting, stored = ([meta["path"] for meta in db.stores.own.list(f)] for f in (INBOX, BUNDLES))
+    for key in (*waiting, *unheld(db, stored)):
+        try:
+            yield key, read_sidecar(db, key)
+        except (DataError, UsageError):
+            yield key, None
+        except FileNotFoundError:
+            pass  # a worker took it
+
+
+def read_sidecar(db: EgoDB, key: str) -> Bundle:
+    said = _read_json(db, key)
+    if isinstance(said, dict) and said.get("version", 1) != 1:
+        raise DataError(f"its sidecar has version {said['version']!r:.20}: upgrade egoverse")
+    return Bundle.parse(said, "its sidecar")
+
+
+def _read_json(db: EgoDB, key: str) -> object:
+    if len(data := db.stores.own.get(key, (0, MAX_SIDECAR_BYTES + 1))) > MAX_SIDECAR_BYTES:
         raise DataError(f"its sidecar is larger than {MAX_SIDECAR_BYTES >> 20} MiB")
     try:
-        return json.loads(db.stores.own.get(key))
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise DataError(f"its sidecar is not valid JSON: {error}") from None
 
 
-def take_sidecar(db: EgoDB, key: str, size: int) -> str:
-    store = db.stores.own
-    bundle = Bundle.parse(read_sidecar(db, key, size), "its sidecar")
+def take_sidecar(db: EgoDB, key: str) -> str:
+    store, bundle = db.stores.own, read_sidecar(db, key)
     if bundle.attachments or any(file.key for file in bundle.files):
         raise DataError("its sidecar names objects that are not its own")
     if bundle.format != formats.ZARR:
@@ -134,7 +152,7 @@ def _reference_id(stem: str) -> str:
 def _take_reference(db: EgoDB, stem: str, sizes: Mapping[str, int]) -> str:
     """Its files stay where they are. They are read once here, for their format and checksums."""
     folder, sidecar = stem.rpartition("/")[0], f"{stem}_metadata.json"
-    said = read_sidecar(db, sidecar, sizes[sidecar])
+    said = _read_json(db, sidecar)
     if not isinstance(said, dict):
         raise DataError("its sidecar is not a JSON object")
     given = {name: said[name] for name in Details.model_fields if said.get(name) not in (None, "")}

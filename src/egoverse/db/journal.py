@@ -1,10 +1,10 @@
-"""What `sync` put in a folder: JSON lines, of which an episode's last one counts.
+"""What `sync` put in a folder: JSON lines with checksums, of which an episode's last one counts.
 
 Lines are appended as episodes arrive, so a sync that is killed loses none of its work.
 """
 
 import json
-import logging
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,15 +12,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from egoverse.atomic import atomic
+from egoverse.atomic import write_text
 from egoverse.db.catalog import fact, rows_of
 from egoverse.db.egodb import EgoDB
 from egoverse.db.tables import episodes
 from egoverse.errors import DataError, EgoVerseError
 
-log = logging.getLogger(__name__)
-
 FOLDER, VERSION = ".egoverse", 1
+_MAX_LINE_BYTES = 16 << 20
 
 
 @dataclass
@@ -32,6 +31,7 @@ class Journal:
     catalog: str = ""
     """The id of the catalog that the episodes came from."""
     finished: bool = True
+    """False too if lines are lost, as hold-outs would be lost with them."""
 
     @property
     def path(self) -> Path:
@@ -39,18 +39,13 @@ class Journal:
 
     def append(self, **line: Any) -> None:
         with self.path.open("a", encoding="utf-8") as file:
-            file.write("\n" + json.dumps(line))  # a line cut short by a full disk stays apart
+            file.write("\n" + _framed(line))  # a line cut short by a full disk stays apart
         self._apply(line)
 
     def rewrite(self) -> None:
         head = {"version": VERSION, "catalog": self.catalog, "finished": self.finished}
-        lines = [
-            head,
-            *({"withdrawn": id} for id in sorted(self.withdrawn)),
-            *self.entries.values(),
-        ]
-        with atomic(self.path) as draft:
-            draft.write_text("\n".join(map(json.dumps, lines)), encoding="utf-8")
+        lines = [*({"withdrawn": id} for id in sorted(self.withdrawn)), *self.entries.values()]
+        write_text(self.path, "\n".join(map(_framed, [{**head, "lines": len(lines)}, *lines])))
 
     def withdrawn_now(self) -> set[str]:
         """With those withdrawn since the last sync, if their catalog is ours and answers."""
@@ -80,15 +75,25 @@ def deleted_among(connection: sa.Connection, ids: list[str]) -> set[str]:
 
 
 def read(folder: Path) -> Journal:
-    journal = Journal(folder)
-    with (
-        suppress(FileNotFoundError, NotADirectoryError),
-        journal.path.open(errors="replace") as file,
-    ):
-        for text in file:
-            try:
-                line = json.loads(text)
-            except ValueError:
-                continue  # cut short; its episode was never put in place
-            journal._apply(line)
+    journal, whole = Journal(folder), True
+    try:
+        file = journal.path.open("rb")
+    except (FileNotFoundError, NotADirectoryError):
+        return journal
+    with file:
+        expected, count = None, 0
+        while text := file.readline(_MAX_LINE_BYTES):
+            if text[2:10] != b"%08x" % zlib.crc32(body := text.rstrip()[13:-1]):
+                whole = False
+                if len(text) == _MAX_LINE_BYTES:
+                    break
+                continue
+            journal._apply(line := json.loads(body))
+            expected, count = line.get("lines", expected), count + 1
+    journal.finished &= whole and expected is not None and count > expected
     return journal
+
+
+def _framed(line: dict[str, Any]) -> str:
+    text = json.dumps(line)
+    return f'["{zlib.crc32(text.encode()):08x}", {text}]'

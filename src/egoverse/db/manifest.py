@@ -17,6 +17,8 @@ import xxhash
 from egoverse.errors import DataError
 
 VERSION = 1
+MAX_BYTES = 64 << 20
+"""Of a manifest or a head. No more of one is read."""
 EPISODES = "episodes"
 """The store's folder of processed episodes."""
 
@@ -74,8 +76,11 @@ def stamp(folder: str | Path, names: Iterable[str]) -> str:
 def check_names(names: Iterable[str]) -> None:
     """Names that others wrote must stay inside the folder that they are copied to."""
     for name in names:
-        if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
-            raise DataError(f"{name!r} is not the name of a file inside a folder")
+        parts = (text := name.encode(errors="replace")).split(b"/")
+        if {b"", b".", b".."} & set(parts) or b"\0" in text:
+            raise DataError(f"{name!r:.200} is not the name of a file inside a folder")
+        if len(text) > 255 and (len(text) > 1000 or max(map(len, parts)) > 255):
+            raise DataError(f"{name!r:.80} is too long for the name of a file")
 
 
 @dataclass(frozen=True)
@@ -95,10 +100,10 @@ class Manifest:
             if stored["version"] != VERSION:
                 raise ValueError(f"version {stored['version']!r} needs a newer egoverse")
             check_names(stored["files"])
-            files = {name: Entry(*entry) for name, entry in stored["files"].items()}
-            manifest = cls(files, stored["preview"] and Entry(*stored["preview"]))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise DataError(f"its manifest cannot be read: {error}") from None
+            files = {name: _entry(*entry) for name, entry in stored["files"].items()}
+            manifest = cls(files, None if stored["preview"] is None else _entry(*stored["preview"]))
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise DataError(f"its manifest cannot be read: {error!s:.200}") from None
         if checksum and manifest.checksum != checksum:
             raise DataError("its manifest in the store does not match the catalog's checksum")
         return manifest
@@ -114,8 +119,19 @@ class Manifest:
         return digest_of({name: entry.sha256 for name, entry in self.files.items()})
 
     @property
+    def digest(self) -> str:
+        """Of all that it says. It names the revision's folder."""
+        return digest_of(self.dump().decode())[:16]
+
+    @property
     def size(self) -> int:
         return sum(entry.size for entry in self.files.values())
+
+
+def _entry(size: int, sha256: str, xxh3: str) -> Entry:
+    if type(size) is not int or size < 0 or len(sha256 + xxh3) != 96 or type(xxh3) is not str:
+        raise ValueError("it lists a file without a size and two checksums")
+    return Entry(size, sha256, xxh3)
 
 
 def manifest_key(episode_key: str) -> str:

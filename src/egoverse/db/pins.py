@@ -18,6 +18,7 @@ from egoverse.db import journal
 from egoverse.db.catalog import rows_of
 from egoverse.db.egodb import EgoDB
 from egoverse.db.manifest import file_names
+from egoverse.db.rows import clean
 from egoverse.db.selection import FIELDS, Selection
 from egoverse.db.tables import REGISTRY, episodes, revisions, withdrawals
 from egoverse.errors import DataError, UsageError
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 MARK, VERSION = "egoverse_pin", 1
 MAX_BYTES = 2 << 30
-_TAIL_BYTES = 16 << 10
+_HEAD_BYTES, _TAIL_BYTES = 4 << 20, 16 << 10
 _TYPES = {object: (str,), np.int64: (int,), np.float64: (int, float)}
 
 
@@ -56,20 +57,28 @@ def text(selection: Selection, fingerprints: dict[str, str]) -> Iterator[str]:
 
 def read(path: Path) -> Selection | None:
     """The pin as it was written, or None if the file is not one."""
-    if path.stat().st_size > MAX_BYTES:
-        raise UsageError(f"{path} is larger than {MAX_BYTES >> 30} GiB: not a pin")
-    data = path.read_bytes()
-    if MARK.encode() not in data.replace(b"\0", b""):
-        return None
+    with path.open("rb") as file:
+        data = file.read(_HEAD_BYTES)
+        if f'"{MARK}"'.encode() not in data.replace(b"\0", b""):  # UTF-16 too
+            return None
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise UsageError(f"{path} is larger than {MAX_BYTES >> 30} GiB: not a pin")
+        if size > _HEAD_BYTES and b"}" not in os.pread(file.fileno(), 4096, size - 4096):
+            raise DataError(f"the pin {path} is damaged: it is cut short")
+        data += file.read()
     try:
         pin = json.loads(data)
+        del data
         if pin[MARK] != VERSION:
-            raise UsageError(f"{path} is a pin of version {pin[MARK]!r}; it needs a newer egoverse")
+            version = f"{pin[MARK]!r:.20}"
+            raise UsageError(f"{path} is a pin of version {version}; it needs a newer egoverse")
         return parse(pin)
     except UsageError:
         raise
-    except (ValueError, KeyError, TypeError, IndexError, OverflowError, RecursionError) as error:
-        raise DataError(f"the pin {path} is damaged: {error!r:.200}") from None
+    except KeyError as error:
+        raise DataError(f"the pin {path} is damaged: it lacks {error}") from None
+    except (ValueError, TypeError, IndexError, OverflowError, RecursionError) as error:
+        raise DataError(f"the pin {path} is damaged: {error!s:.200}") from None
 
 
 def parse(pin: Mapping[str, Any]) -> Selection:
@@ -85,7 +94,12 @@ def parse(pin: Mapping[str, Any]) -> Selection:
             raise ValueError(f"a value of {name} has the wrong type")
     if len(set(columns["episode_hash"])) != len(rows):
         raise ValueError("it lists an episode twice")
+    if not all(map(str.isprintable, columns["episode_hash"] + columns["checksum"])):
+        raise ValueError("an id or a checksum is not printable")
     arrays = {name: np.array(columns[name], kind) for name, kind in kinds.items()}
+    lengths = arrays["num_frames"], arrays["duration_s"]
+    if not all(((values >= 0) & (values < 2**31)).all() for values in lengths):
+        raise ValueError("it gives an episode an impossible length")
     return Selection(arrays, origin=dict(pin["origin"]))
 
 
@@ -106,6 +120,8 @@ def in_catalog(pin: Selection, db: EgoDB) -> Selection:
             _, checksum_now, path_now, frames_now, deleted, source = found[id]
             if deleted:
                 lost[id] = _why_deleted(connection, id)
+            elif checksum and checksum == checksum_now and frames != frames_now:
+                absent[id] = f"it has {frames_now} frames, not {frames}"
             elif checksum == checksum_now and (
                 checksum or (path == path_now and frames_now in (frames, -1))
             ):
@@ -182,7 +198,7 @@ def fingerprint(folder: str) -> str:
 
 def _older_path(connection: sa.Connection, id: str, checksum: str, path: str) -> str | None:
     r = revisions.c
-    same = r.checksum == checksum if checksum else r.zarr_processed_path == path
+    same = r.checksum == checksum if checksum else r.zarr_processed_path == clean(path)
     return connection.scalar(sa.select(r.zarr_processed_path).where(r.episode_hash == id, same))
 
 

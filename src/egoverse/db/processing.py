@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from egoverse import formats, settings
-from egoverse.db import bundles, heads, manifest, respan, rows
+from egoverse.db import bundles, heads, manifest, previews, respan, rows
 from egoverse.db.bundles import Bundle, RawFile
 from egoverse.db.faults import UnavailableError
 from egoverse.db.manifest import EPISODES, Manifest
@@ -23,7 +23,6 @@ from egoverse.episode import (
     Episode,
     LocalFiles,
     Metadata,
-    preview_path,
     write_preview,
 )
 from egoverse.episode.quality import assess
@@ -207,8 +206,8 @@ def _check_embodiment(episode: Episode, claimed: object) -> None:
 
 def make_preview(episode: Episode, path: Path, folder: Path) -> Path:
     """A video beside the episode may carry sound and a place, so only its pictures are taken."""
-    beside, preview = preview_path(path), folder / "preview.mp4"
-    for candidate in (beside, beside.with_stem(f"{beside.stem}_video")):
+    preview = folder / "preview.mp4"
+    for candidate in previews.beside(path):
         with suppress(DataError):
             copy_pictures(candidate, preview)
             return preview
@@ -231,7 +230,7 @@ def _renamed(path: Path, operator: str, out: Path) -> Path:
 
 def revision_stem(episode_id: str, files: Manifest) -> str:
     """The place follows from the content, so two workers on one job never mix their files."""
-    return f"{EPISODES}/{episode_id}/{manifest.digest_of(files.dump().decode())[:16]}/{episode_id}"
+    return f"{EPISODES}/{episode_id}/{files.digest}/{episode_id}"
 
 
 def put_episode(

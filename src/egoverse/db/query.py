@@ -13,6 +13,7 @@ import numpy as np
 import pydantic
 
 from egoverse.config import Config, read_yaml
+from egoverse.db.rows import clean
 from egoverse.db.selection import Selection
 from egoverse.errors import UsageError, nearest
 
@@ -95,7 +96,7 @@ class Query(Config):
                 )
             return names
         names = set()
-        for name in wanted:
+        for name in map(clean, wanted):
             if not (found := {name, alias(name) if column == "operator" else name} & present):
                 have = nearest(name, present)
                 raise UsageError(f"cannot hold out {column} {name!r}; the selection has {have}")

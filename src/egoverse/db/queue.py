@@ -8,8 +8,10 @@ import sqlalchemy as sa
 
 from egoverse.db.catalog import now
 from egoverse.db.egodb import EgoDB
+from egoverse.db.rows import clean
 from egoverse.db.tables import episodes, jobs
 from egoverse.errors import UsageError
+from egoverse.progress import progress
 
 MAX_SHOWN = 50
 _UNDONE = jobs.c.state.in_(("queued", "waiting", "failed"))
@@ -23,8 +25,10 @@ _KIND = sa.case(
 def status(db: EgoDB) -> dict[str, Any]:
     """How many episodes and jobs are in each state, and why some are not done."""
     with db.catalog.read() as connection:
-        counts = _tally(connection, _KIND), _tally(connection, _job_state(connection))
-        return {"episodes": counts[0], "jobs": counts[1], "problems": _problems(connection)}
+        halves = (episodes.c.is_deleted == half for half in (sa.false(), sa.true()))
+        live, deleted = (_tally(connection, _KIND, half) for half in halves)  # each is indexed
+        running = _tally(connection, _job_state(connection))
+        return {"episodes": live | deleted, "jobs": running, "problems": _problems(connection)}
 
 
 def backlog(db: EgoDB) -> dict[str, Any]:
@@ -78,7 +82,7 @@ def reprocess(
     from egoverse.db import records
     from egoverse.db.bundles import Bundle
 
-    j = jobs.c
+    j, ids = jobs.c, list(map(clean, ids))
     which = [j.episode_hash.in_(ids), *([j.state == "failed"] if failed else [])]
     for name, source in formats.sources().items() if outdated else ():
         which.append(
@@ -95,6 +99,6 @@ def reprocess(
         for id, bundle in connection.execute(stored).all():
             records.queue(connection, id, Bundle.parse(bundle, id))
 
-    for start in range(0, len(found), 200):
+    for start in progress(range(0, len(found), 200), "Queueing", unit_scale=200):
         db.catalog.write(partial(queue, found[start : start + 200]))
     return sorted(found)

@@ -104,6 +104,12 @@ def stated(bundle: Bundle) -> rows.Row:
     return {n: v for n, v in described(bundle).items() if n in bundle.given and n != "embodiment"}
 
 
+def ignored(row: rows.Row, bundle: Bundle) -> str:
+    """A note for a second upload that states other metadata."""
+    names = [name for name, value in stated(bundle).items() if value != row[name]]
+    return f"it keeps the {', '.join(names)} that it was first added with" if names else ""
+
+
 def create(connection: sa.Connection, episode_id: str, bundle: Bundle, parent: str = "") -> None:
     """A new row. An imported one of that id becomes ours, and keeps what was not stated anew."""
     ours = {"source": bundle.format, "content_hash": bundle.content_hash, "parent": parent}
@@ -159,6 +165,22 @@ def register(connection: sa.Connection, bundle: Bundle) -> tuple[str, bool]:
         create(connection, id, bundle)
     queue(connection, id, bundle)
     return id, True
+
+
+def enter(
+    connection: sa.Connection, bundle: Bundle, id: str, product: Product, parent: str = ""
+) -> str | None:
+    """Register a stored episode. None: other content has taken its id meanwhile."""
+    if row := known(connection, bundle):
+        if not row["revision"] or row["status"] == "failed":
+            connection.execute(jobs.delete().where(jobs.c.episode_hash == row["episode_hash"]))
+            commit(connection, row["episode_hash"], product, "added again")
+        return row["episode_hash"]
+    if choose_id(connection, bundle) != id:
+        return None
+    create(connection, id, bundle, parent)
+    commit(connection, id, product, "added")
+    return id
 
 
 def hold(connection: sa.Connection, episode_id: str, bundle: Bundle) -> None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from egoverse.db import rows
-from egoverse.db.catalog import create_engine, explained, rows_of
+from egoverse.db.catalog import create_engine, explained, rows_of, shown
 from egoverse.db.credentials import published_database, published_settings
 from egoverse.db.details import parse_list
 from egoverse.db.egodb import EgoDB
@@ -39,9 +39,12 @@ _TEXTS = (
     "robot_name",
     "rig_name",
     "license",
+    "zarr_processing_error",
 )
 _DEFAULTS = {"is_deleted": False, "is_eval": False, "eval_success": True, "eval_score": -1.0}
 _TIMES = ("created_at", "updated_at")
+_PATHS = ("zarr_processed_path", "zarr_mp4_path")
+_READ = ("episode_hash", "embodiment", "num_frames", *_TEXTS, *_DEFAULTS, *_TIMES, *_PATHS)
 
 Line = tuple[str, Mapping[str, Any]]
 
@@ -58,18 +61,21 @@ class Imported:
 
 
 def import_registry(
-    source: str | None, db: EgoDB | None = None, *, prune: bool = False
+    source: str | None, db: EgoDB | None = None, *, prune: bool = False, publish: bool = False
 ) -> Imported:
     """From a CSV, a database's address, or (None) the database of `~/.egoverse_env`. Repeatable.
 
-    With `prune`, imported episodes that `source` no longer lists are marked as deleted.
+    With `prune`, imported episodes that `source` no longer lists are marked as deleted, unless a
+    row was refused. With `publish`, every user sees the new ones, and not only their own lab.
     """
     db, report, seen = db or EgoDB(), Imported(), dict[str, str]()
+    if db.catalog.rows(withdrawals.select().where(withdrawals.c.kind == "operator").limit(1)):
+        db.check_store()  # only its key tells their names
     is_file = source is not None and "://" not in source
     lines = _csv_lines(Path(str(source))) if is_file else _sql_lines(source or published_database())
     found = iter(progress(_parse_all(lines, seen, report), "Importing", unit=" rows"))
     while batch := list(islice(found, _BATCH)):
-        counts = db.catalog.write(partial(_merge, db, batch))
+        counts = db.catalog.write(partial(_merge, db, batch, publish))
         for name, count in counts.items():
             setattr(report, name, getattr(report, name) + count)
     if prune and seen and not report.refused:
@@ -100,9 +106,12 @@ def _sql_lines(url: str | sa.URL) -> Iterator[Line]:
                 "PRAGMA query_only = ON" if is_sqlite else "SET TRANSACTION READ ONLY"
             )
             if not sa.inspect(connection).has_table("episodes", None if is_sqlite else "app"):
-                raise UsageError(f"the database {engine.url.set(query={})} has no table {name}")
+                raise UsageError(f"the database {shown(engine)} has no table {name}")
             query = sa.text(f"SELECT * FROM {name}").execution_options(yield_per=_BATCH)
-            for line in connection.execute(query).mappings():
+            result = connection.execute(query)
+            if lacking := set(_REQUIRED) - set(result.keys()):
+                raise UsageError(f"the table {name} has no column {min(lacking)}")
+            for line in result.mappings():
                 yield f"row {line.get('episode_hash')!r:.80}", dict(line)
     finally:
         engine.dispose()
@@ -124,26 +133,18 @@ def _parse_all(lines: Iterator[Line], seen: dict[str, str], report: Imported) ->
 
 def _parse(line: Mapping[str, Any], bucket: str) -> rows.Row:
     """A row of either the March or the latest form."""
-
-    def text(name: str) -> str:
-        return "" if line.get(name) is None else rows.clean(str(line[name]))
-
-    def value(name: str, default: Any) -> Any:
-        return (
-            default if text(name).lower() in ("", "nan", "null", "n/a") else typed(name, text(name))
-        )
-
-    if not any(map(text, _REQUIRED[1:])):
-        raise DataError(f"{text('episode_hash')!r:.80} has no lab, task or embodiment")
-    row: rows.Row = {name: text(name) for name in (*_TEXTS, "zarr_processing_error")}
-    row |= {name: value(name, default) for name, default in _DEFAULTS.items()}
-    row |= {name: _address(text(name), bucket) for name in ("zarr_processed_path", "zarr_mp4_path")}
-    frames = value("num_frames", -1)
-    if not isinstance(frames, int):
+    text = {n: "" if (cell := line.get(n)) is None else rows.clean(str(cell)) for n in _READ}
+    if not (text["lab"] or text["task"] or text["embodiment"]):
+        raise DataError(f"{text['episode_hash']!r:.80} has no lab, task or embodiment")
+    row: rows.Row = {name: text[name] for name in _TEXTS}
+    row |= {name: _value(name, text[name], default) for name, default in _DEFAULTS.items()}
+    row |= {name: _address(text[name], bucket) for name in _PATHS}
+    frames = _value("num_frames", text["num_frames"], -1)
+    if not isinstance(frames, int) or frames < -1:
         raise DataError(f"num_frames is {frames}, not a count")
-    body, robot = Embodiment.parse(text("embodiment")), Embodiment.parse(row["robot_name"])
+    body, robot = Embodiment.parse(text["embodiment"]), Embodiment.parse(row["robot_name"])
     row |= {
-        "episode_hash": rows.check_id(text("episode_hash")),
+        "episode_hash": rows.check_id(text["episode_hash"]),
         "embodiment": robot.name if not body.arms and robot.family == body.family else body.name,
         "rig_name": row["rig_name"] or body.rig or robot.rig,
         "objects": list(parse_list(line.get("objects"))),
@@ -154,9 +155,14 @@ def _parse(line: Mapping[str, Any], bucket: str) -> rows.Row:
         "source": REGISTRY,
     }
     rows.check_sizes(row)
-    times = {name: value(name, None) for name in _TIMES}
+    times = {name: _value(name, text[name], None) for name in _TIMES}
     row["content_hash"] = f"{REGISTRY}:{digest_of([*row.values(), *map(str, times.values())])[:24]}"
     return row | {name: moment or datetime.now(UTC) for name, moment in times.items()}
+
+
+@lru_cache(maxsize=4096)
+def _value(name: str, text: str, default: Any) -> Any:
+    return default if text.lower() in ("", "nan", "null", "n/a") else typed(name, text)
 
 
 def _address(path: str, bucket: str) -> str:
@@ -174,7 +180,9 @@ def _address(path: str, bucket: str) -> str:
 def _segments(value: Any) -> list[rows.Row] | None:
     try:
         if isinstance(value, str):
-            value = json.loads(value.strip() or "null") if value[:3] != "[{'" else _literal(value)
+            # pandas exports a JSON column as Python would print it. Nothing in it is run.
+            read = ast.literal_eval if value[:3] == "[{'" else json.loads
+            value = read(value) if value.strip() else None
         spans: list[rows.Row] | None = [
             {
                 **{name: float(span[name]) for name in ("start_seconds", "end_seconds")},
@@ -182,7 +190,15 @@ def _segments(value: Any) -> list[rows.Row] | None:
             }
             for span in value or ()
         ]
-    except (ValueError, KeyError, TypeError, SyntaxError, RecursionError, MemoryError):
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        SyntaxError,
+        RecursionError,
+        MemoryError,
+        OverflowError,
+    ):
         spans = None
     if spans is None or not all(
         math.isfinite(s["start_seconds"] + s["end_seconds"]) for s in spans
@@ -191,12 +207,9 @@ def _segments(value: Any) -> list[rows.Row] | None:
     return spans or None
 
 
-def _literal(text: str) -> Any:
-    """pandas exports a JSON column as Python would print it. Nothing in it is run."""
-    return ast.literal_eval(text)
-
-
-def _merge(db: EgoDB, batch: list[rows.Row], connection: sa.Connection) -> dict[str, int]:
+def _merge(
+    db: EgoDB, batch: list[rows.Row], publish: bool, connection: sa.Connection
+) -> dict[str, int]:
     e, w, ids = episodes.c, withdrawals.c, [row["episode_hash"] for row in batch]
     names = "episode_hash source content_hash revision edited zarr_processed_path num_frames"
     current = sa.select(*(e[name] for name in names.split()))
@@ -214,7 +227,7 @@ def _merge(db: EgoDB, batch: list[rows.Row], connection: sa.Connection) -> dict[
         ):
             kept += 1
         elif not old:
-            new.append(row | {"revision": int(row["status"] == "ready")})
+            new.append(row | {"revision": int(row["status"] == "ready"), "published": publish})
         elif old.content_hash != row["content_hash"]:
             changed.append(_follow(connection, old, row))
     rows.index_texts(connection, [*new, *changed])

@@ -74,8 +74,8 @@ def from_extra(extra: Mapping[str, Any]) -> Row:
     row: Row = {"robot_name": clean(str(extra.get("robot_name", "")))}
     if isinstance(extra.get("eval_success"), bool):
         row["eval_success"] = extra["eval_success"]
-    if isinstance(extra.get("eval_score"), int | float):
-        row["eval_score"] = float(extra["eval_score"])
+    if isinstance(score := extra.get("eval_score"), int | float) and abs(score) < 1e300:
+        row["eval_score"] = float(score)
     return row
 
 

@@ -1,21 +1,20 @@
 """Where jobs run: in this process, in a pool of processes, or on a Ray cluster."""
 
 import logging
-import multiprocessing
 import os
 import signal
-import threading
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
-
-from tqdm import tqdm
 
 from egoverse.db.faults import UnavailableError
 from egoverse.db.processing import Fault, Job, Product, forget_shared_files, run_job
+from egoverse.db.scratch import sweep
 from egoverse.extras import needs_extra
+from egoverse.processes import process_pool
 
 TIME_LIMIT_S = 6 * 3600
 """A job's process is ended after this long."""
@@ -42,28 +41,34 @@ class PoolRunner(Runner):
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
-        self._pools: dict[ProcessPoolExecutor, Future[Product | Fault]] = {}
-        self._alive, self._keep_alive = multiprocessing.Pipe(duplex=False)
+        self._pools: dict[ProcessPoolExecutor, tuple[ExitStack, Future[Product | Fault]]] = {}
+        self._workspaces: set[Path | None] = set()
 
     @property
     def slots(self) -> int:
         return self._workers
 
     def submit(self, job: Job) -> "Future[Product | Fault]":
-        for pool in [pool for pool, last in self._pools.items() if last.done()]:
+        self._workspaces.add(job.workspace)
+        for pool in [pool for pool, (_, last) in self._pools.items() if last.done()]:
+            stack, _ = self._pools.pop(pool)
             with suppress(BrokenProcessPool):
-                self._pools[pool] = pool.submit(_run_limited, job)
-                return self._pools[pool]
-            del self._pools[pool]
-        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _follow, (self._alive,))
-        self._pools[pool] = pool.submit(_run_limited, job)
-        return self._pools[pool]
+                return self._start(job, pool, stack)
+            stack.close()
+        stack = ExitStack()
+        return self._start(job, stack.enter_context(process_pool(1)), stack)
 
     def close(self) -> None:
-        self._keep_alive.close()
-        for pool in self._pools:
-            pool.shutdown(cancel_futures=True)
-        self._alive.close()
+        for stack, _ in list(self._pools.values()):
+            stack.close()
+        for workspace in filter(None, self._workspaces):
+            sweep(workspace)
+
+    def _start(
+        self, job: Job, pool: ProcessPoolExecutor, stack: ExitStack
+    ) -> "Future[Product | Fault]":
+        self._pools[pool] = stack, (future := pool.submit(_run_limited, job))
+        return future
 
 
 class RayRunner(Runner):
@@ -104,16 +109,3 @@ def _run_limited(job: Job) -> Product | Fault:
         return run_job(job)
     finally:
         signal.alarm(0)
-
-
-def _follow(alive: Any) -> None:
-    """End with the parent, however it ends. Ctrl-C is for the parent to handle."""
-
-    def watch() -> None:
-        alive.poll(None)
-        forget_shared_files()
-        os._exit(0)
-
-    tqdm.set_lock(threading.RLock())  # its default is a semaphore, which `_exit` would leak
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()

@@ -1,25 +1,41 @@
 """Working folders that do not outlive their process, even one that is killed."""
 
+import logging
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
 def scratch(parent: Path) -> Iterator[Path]:
     """Yield an empty folder, after removing those that nobody holds any more."""
     parent.mkdir(parents=True, exist_ok=True)
-    for old in parent.iterdir():
-        if old.is_dir():
-            with suppress(Timeout, OSError), _held(old):
-                pass
+    sweep(parent)
     with _held(parent / secrets.token_hex(8)) as folder:
         folder.mkdir()
         yield folder
+
+
+def sweep(parent: Path) -> None:
+    for old in parent.glob("*/"):
+        with suppress(Timeout, OSError), _held(old):
+            pass
+
+
+def locked(path: Path, waiting: str) -> AbstractContextManager[object]:
+    """A lock between processes. If it is taken, `waiting` is logged."""
+    lock = FileLock(path)
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        log.info("%s", waiting)
+        return lock.acquire()
 
 
 @contextmanager

@@ -1,16 +1,18 @@
 """The object store: a folder or an S3 bucket, through obstore."""
 
 import glob
+import logging
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
 
 import obstore
 from obstore import exceptions
@@ -25,7 +27,11 @@ from egoverse.errors import DataError, UsageError
 if TYPE_CHECKING:
     from obstore import ObjectMeta
 
+log = logging.getLogger(__name__)
+
 BLOCK_BYTES = 256 << 10
+_NOTICE_S = 2
+_asked: set["Store"] = set()
 
 
 class _PastTheEndError(DataError):
@@ -52,13 +58,17 @@ class Store:
 
     def get(self, key: str, span: forking.Span = None) -> bytes:
         """All of an object, its bytes from a start up to an end, or a number of its last bytes."""
-        if self.access is None and span is None:
-            return b"".join(self.stream(key))
+        if self.access is None:
+            with self._open(key) as file:
+                size = os.fstat(file.fileno()).st_size
+                start, end = (size - span, size) if isinstance(span, int) else span or (0, size)
+                file.seek(start := min(max(start, 0), size))
+                return file.read(min(end, size) - start)
         if forking.inherited:
             return forking.request(_client(self), "GET", key, span, f"{self.url}/{key}")[0]
         options: Any = span and {"range": {"suffix": span} if isinstance(span, int) else span}
         with suppress(_PastTheEndError), self._explained(key):
-            return bytes(obstore.get(self.client, key, options=options).bytes())
+            return bytes(self._ask(obstore.get, key, options=options).bytes())
         return b""
 
     def etag(self, key: str) -> str:
@@ -69,13 +79,12 @@ class Store:
 
     def stream(self, key: str, etag: str = "") -> Iterator[Any]:
         """An object's bytes, a block at a time; with `etag`, only if it is still that version."""
+        if self.access is None:
+            with self._open(key) as file:
+                yield from iter(partial(file.read, BLOCK_BYTES), b"")
+            return
         with self._explained(key):
-            if self.access is None:  # obstore's threads cost more than a small file does
-                check_names([key])
-                with open(f"{self.url}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
-                    yield from iter(partial(file.read, BLOCK_BYTES), b"")
-                return
-            result = obstore.get(self.client, key, options={"if_match": etag} if etag else None)
+            result = self._ask(obstore.get, key, options={"if_match": etag} if etag else None)
             if result.meta["size"] <= BLOCK_BYTES:
                 yield result.bytes()
             else:
@@ -83,7 +92,7 @@ class Store:
 
     def head(self, key: str) -> "ObjectMeta | None":
         with suppress(FileNotFoundError), self._explained(key):
-            return obstore.head(self.client, key)
+            return self._ask(obstore.head, key)
         return None
 
     def list(self, prefix: str) -> Iterator["ObjectMeta"]:
@@ -91,6 +100,12 @@ class Store:
         with self._explained(prefix):
             for batch in obstore.list(self.client, prefix or None, chunk_size=1000):
                 yield from batch
+
+    def folders(self, prefix: str) -> set[str]:
+        """The names of the folders in a folder-like prefix."""
+        with self._explained(prefix):
+            found = obstore.list_with_delimiter(self.client, prefix)["common_prefixes"]
+        return {path.rpartition("/")[2] for path in found}
 
     def put(self, key: str, content: bytes | Path, *, replace: bool = True) -> None:
         """Without `replace`, the first writer wins. Call `flush` before relying on it."""
@@ -113,8 +128,8 @@ class Store:
     def flush(self, keys: Iterable[str]) -> None:
         """Make objects survive a power cut. A bucket has done so by the time that it answers."""
         if self.access is None:
-            paths = {str(path) for key in keys for path in (key, *Path(key).parents)}
-            for path in paths:
+            paths = {key.rsplit("/", up)[0] for key in keys for up in range(key.count("/") + 1)}
+            for path in (*paths, ".") if paths else ():
                 descriptor = os.open(f"{self.url}/{path}", os.O_RDONLY)
                 try:
                     os.fsync(descriptor)
@@ -122,7 +137,7 @@ class Store:
                     os.close(descriptor)
 
     def delete(self, keys: Iterable[str]) -> None:
-        keys = list(keys)
+        keys = list(dict.fromkeys(keys))  # MinIO answers wrongly about a key that comes twice
         if self.access is not None and keys:
             with self._explained(keys[0]):
                 obstore.delete(self.client, keys)
@@ -136,6 +151,28 @@ class Store:
             self.delete(meta["path"] for meta in self.list(prefix))
         elif Path(self.url, prefix).exists():
             shutil.rmtree(Path(self.url, prefix))
+
+    def _ask(self, request: Callable[..., Any], key: str, **options: Any) -> Any:
+        """obstore retries in silence, so a process's first request says when it is kept waiting."""
+        client = self.client
+        if self in _asked:
+            return request(client, key, **options)
+        _asked.add(self)
+        where = (self.access and self.access.endpoint) or self.url
+        notice = threading.Timer(_NOTICE_S, log.info, ["Waiting for the store at %s", where])
+        notice.start()
+        try:
+            return request(client, key, **options)
+        finally:
+            notice.cancel()
+
+    @contextmanager
+    def _open(self, key: str) -> Iterator[BinaryIO]:
+        """In a folder. obstore's threads cost more than a small file does."""
+        with self._explained(key):
+            check_names([key])
+            with open(f"{self.url}/{key}", "rb") as file:  # noqa: PTH123
+                yield file
 
     @contextmanager
     def _explained(self, key: str) -> Iterator[None]:
@@ -153,10 +190,14 @@ def _explain(error: Exception, address: str) -> Exception:
     text = str(error).partition("\n\nDebug source")[0]
     said = re.search(r"<Message>(.*?)</Message>", text)
     cause = said[1] if said else " ".join(text.split())[:300]
+    if "<Code>NoSuchBucket<" in text:
+        bucket = address.split("/")[2]
+        return UnavailableError(
+            f"the store has no bucket {bucket!r}. Create it or, if it is a registry's, put that "
+            f"registry's keys in {ENV_FILE}"
+        )
     refused = isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError)
-    if refused or re.search(
-        r"<Code>(NoSuchBucket|AccessDenied|InvalidAccessKeyId|Signature)", text
-    ):
+    if refused or re.search(r"<Code>(AccessDenied|InvalidAccessKeyId|Signature)", text):
         return UnavailableError(f"the store refuses {address}: {cause}")
     if isinstance(error, FileNotFoundError):
         return FileNotFoundError(f"{address} is not in the store")

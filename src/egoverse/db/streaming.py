@@ -9,13 +9,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 import xxhash
 
 from egoverse.db import heads
-from egoverse.db.manifest import Entry, Manifest, manifest_key
+from egoverse.db.manifest import MAX_BYTES, Entry, Manifest, manifest_key
 from egoverse.db.store import Store
 from egoverse.episode import LocalFiles
 from egoverse.errors import DataError
@@ -62,10 +61,11 @@ class StoredFiles(LocalFiles):
     checksum: str
 
     def read(self, name: str) -> bytes:
-        return _checked(self, name, lambda: LocalFiles.read(self, name))
+        return _checked(self, name, lambda size: self.read_tail(name, size))
 
     def read_manifest(self) -> bytes:
-        return Path(manifest_key(self.location)).read_bytes()
+        folder, _, name = manifest_key(self.location).rpartition("/")
+        return LocalFiles(folder).read_tail(name, MAX_BYTES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +87,7 @@ class RemoteFiles:
 
     def read_manifest(self) -> bytes:
         if (data := cache.get(self._entry("", "manifest"))) is None:
-            data = self.store.get(manifest_key(self.key))
+            data = self.store.get(manifest_key(self.key), (0, MAX_BYTES))
             cache.put(self._entry("", "manifest"), data)
         return data
 
@@ -119,18 +119,21 @@ class RemoteFiles:
     def _read(self, name: str, span: tuple[int, int] | int | None) -> bytes:
         key = self._entry(name, span)
         if (data := cache.get(key)) is None:
-            get = partial(self.store.get, f"{self.key}/{name}", span)
-            data = _checked(self, name, get) if span is None and self.checksum else get()
+            get = partial(self.store.get, f"{self.key}/{name}")
+            if span is None and self.checksum:
+                data = _checked(self, name, lambda size: get((0, size)))
+            else:
+                data = get(span)
             cache.put(key, data)
         return data
 
 
-def _checked(files: StoredFiles | RemoteFiles, name: str, read: Callable[[], bytes]) -> bytes:
+def _checked(files: StoredFiles | RemoteFiles, name: str, read: Callable[[int], bytes]) -> bytes:
     """Zarr takes a missing chunk for zeros, so only one never written may be "not found"."""
     if (entry := _entries(files).get(name)) is None:
         raise FileNotFoundError(f"{files.location}/{name} is not in the store")
     try:
-        data = read()
+        data = read(entry.size + 1)  # enough to see that it has grown
     except FileNotFoundError:
         raise DataError(f"the store has lost {name}; run 'egoverse fsck'") from None
     if xxhash.xxh3_128_hexdigest(data) != entry.xxh3:

@@ -1,6 +1,5 @@
 """Bringing a selection to a folder, which then needs neither the catalog nor the store."""
 
-import logging
 import os
 import shutil
 import threading
@@ -11,19 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from filelock import FileLock, Timeout
 
 from egoverse.db import cached_frames, journal, manifest, pins, rows
 from egoverse.db.catalog import fact, rows_of
 from egoverse.db.egodb import EgoDB, as_json
 from egoverse.db.fetching import Fetcher, holds
+from egoverse.db.scratch import locked
 from egoverse.db.selecting import Source, select
 from egoverse.db.selection import FIELDS, Selection
 from egoverse.db.tables import COLUMNS, episodes
 from egoverse.errors import DataError, UsageError
 from egoverse.progress import progress
-
-log = logging.getLogger(__name__)
 
 THREADS = 32
 _IDENTITY = ("revision", "checksum", "zarr_processed_path")
@@ -81,12 +78,7 @@ def _resolve(source: Source, db: EgoDB) -> Selection:
 
 
 def _lock(folder: Path) -> Any:
-    lock = FileLock(folder / journal.FOLDER / "lock")
-    try:
-        return lock.acquire(blocking=False)
-    except Timeout:
-        log.info("Waiting for another sync into %s", folder)
-        return lock.acquire()
+    return locked(folder / journal.FOLDER / "lock", f"Waiting for another sync into {folder}")
 
 
 class _Folder:
@@ -108,9 +100,8 @@ class _Folder:
         relabelled = {id: wanted[id] for id in wanted.keys() - missing if wanted[id] != have[id]}
         have |= relabelled
         if missing:
-            self._journal.append(
-                version=journal.VERSION, catalog=self._journal.catalog, finished=False
-            )
+            self._journal.finished = False
+            self._journal.rewrite()
             self._fetch_all([wanted[id] for id in missing], report)
         if missing or relabelled or report.removed or not self._journal.finished:
             self._journal.finished = not report.failed

@@ -1,9 +1,12 @@
 """The catalog's schema. A change here needs a step in `migrations/versions`, and a new VERSION."""
 
+import sqlite3
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
 
 VERSION = "1"
 
@@ -23,6 +26,26 @@ class _Text(sa.TypeDecorator[str]):
         return sa.Text(collation="C" if dialect.name == "postgresql" else None)
 
 
+def decoding(decode: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """SQLite's pages have no checksums, so damage may first show as a bad text, time or JSON."""
+
+    def checked(stored: Any) -> Any:
+        try:
+            return decode(stored)
+        except (ValueError, TypeError) as error:
+            raise sqlite3.DatabaseError(f"a value cannot be read: {error}") from None
+
+    return checked
+
+
+class _SqliteTime(sqlite.DATETIME):
+    def result_processor(self, dialect: sa.Dialect, coltype: object) -> Callable[[Any], Any]:
+        return decoding(cast(Any, super().result_processor(dialect, coltype)))
+
+
+_Time = sa.DateTime(timezone=True).with_variant(_SqliteTime(), "sqlite")
+
+
 def _texts(names: str) -> list[sa.Column[Any]]:
     return [sa.Column(name, _Text, nullable=False, server_default="") for name in names.split()]
 
@@ -34,7 +57,7 @@ def _column(name: str, kind: Any, default: object) -> sa.Column[Any]:
 def _time(name: str) -> sa.Column[Any]:
     """SQLite's own default is text in another form, which compares wrongly with ours."""
     defaults: Any = {"default": lambda: datetime.now(UTC), "server_default": sa.func.now()}
-    return sa.Column(name, sa.DateTime(timezone=True), nullable=False, **defaults)
+    return sa.Column(name, _Time, nullable=False, **defaults)
 
 
 def _turn(context: Any) -> int:
@@ -210,7 +233,7 @@ tokens = sa.Table(
     *_texts("user_name digest label"),
     sa.Column("within", sa.JSON(none_as_null=True)),  # the only labs in which it counts
     _time("created_at"),
-    sa.Column("revoked_at", sa.DateTime(timezone=True)),
+    sa.Column("revoked_at", _Time),
     sa.Index("by_digest", "digest", unique=True),
 )
 

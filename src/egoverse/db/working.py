@@ -7,13 +7,15 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import islice
 from pathlib import Path
 
-from egoverse.db import records
+from egoverse.db import receipts, records
+from egoverse.db.bundles import Bundle
 from egoverse.db.egodb import EgoDB
 from egoverse.db.faults import UnavailableError
 from egoverse.db.leases import Leases
 from egoverse.db.manifest import EPISODES
 from egoverse.db.processing import Fault, Job, Product
 from egoverse.db.runners import Runner
+from egoverse.formats import ZARR
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +35,17 @@ def drain(
     With `only`, run just these, and wait for any that another worker is running.
     """
     pending = None if only is None else dict(only)
-    running: dict[Future[Product | Fault], str] = {}
+    running: dict[Future[Product | Fault], Job] = {}
     with Leases(db.catalog) as leases:
         while True:
             window = None if pending is None else list(islice(pending, _WINDOW))
             for id, bundle in leases.claim("queued", runner.slots - len(running), window):
                 original = only[id] if only else None
                 job = Job(id, bundle, db.stores.own, db.home / "scratch", original)
-                running[runner.submit(job)] = id
+                running[runner.submit(job)] = job
             for future in wait(running, 5, FIRST_COMPLETED).done if running else ():
-                id = running.pop(future)
-                state, error = _record(db, leases, id, future)
+                id = (job := running.pop(future)).episode_id
+                state, error = _record(db, leases, id, job.bundle, future)
                 if pending and state in ("done", "failed"):
                     del pending[id]
                 yield id, state, error
@@ -61,7 +63,7 @@ def drain(
 
 
 def _record(
-    db: EgoDB, leases: Leases, id: str, future: "Future[Product | Fault]"
+    db: EgoDB, leases: Leases, id: str, bundle: Bundle, future: "Future[Product | Fault]"
 ) -> tuple[str, str]:
     if crash := future.exception():
         cause = str(crash).strip().splitlines()[-1:] or [type(crash).__name__]
@@ -69,6 +71,8 @@ def _record(
         result: Product | Fault = Fault(message[:500], passing=True, crashed=True)
     else:
         result = future.result()
+    if isinstance(result, Product) and bundle.format == ZARR:
+        receipts.keep(db.stores.own, bundle, result)
     try:
         state = leases.finish(id, result)
     except UnavailableError:

@@ -1,4 +1,3 @@
-import os
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -42,13 +41,14 @@ def command(
     so a run that was cut short can simply be repeated.
     """
     from egoverse.db import add
+    from egoverse.processes import usable_cores
 
     for name in ("objects", "tags"):
         options[name] = ",".join(options[name]) or None
     if ask:
         _prompt(options)
     given = {name: value for name, value in options.items() if value is not None}
-    results = add(paths, workers=os.cpu_count() or 1 if workers is None else workers, **given)
+    results = add(paths, workers=usable_cores() if workers is None else workers, **given)
     if not results:
         raise click.ClickException("found no recordings or episodes there")
     if as_json:

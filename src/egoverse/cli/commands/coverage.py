@@ -4,9 +4,10 @@ from pathlib import Path
 import click
 
 from egoverse.cli.filters import where_option
-from egoverse.cli.output import json_option, print_json, print_table
+from egoverse.cli.output import json_option, plain, print_json, print_table
 
 _SHOWN_GAPS = 4
+_READ = "episode_hash recording lab task embodiment scene objects operator duration_s"
 
 
 @click.command()
@@ -16,14 +17,15 @@ _SHOWN_GAPS = 4
 @json_option
 def command(lab: str | None, conditions: tuple[str, ...], path: Path | None, as_json: bool) -> None:
     """Compare each lab's human data with the collection protocol of the flagship tasks."""
-    from egoverse.db import EgoDB, select
-    from egoverse.db.filters import parse_where
+    from egoverse.db import EgoDB
+    from egoverse.db.filters import USABLE, parse_where
     from egoverse.episode import protocol
 
     rules = protocol.Protocol.load(path or protocol.BUILT_IN)
     db, filters = EgoDB(), {**parse_where(conditions), **({"lab": lab} if lab else {})}
-    usable = set(select(db, filters).column("episode_hash"))
-    report = protocol.coverage((r for r in db.rows(filters) if r["episode_hash"] in usable), rules)
+    if not db.count(filters):
+        raise click.ClickException(plain(db.explain_empty(filters)))
+    report = protocol.coverage(db.values(_READ.split(), {**USABLE, **filters}), rules)
     if as_json:
         print_json([asdict(line) for line in report])
     elif not report:

@@ -16,6 +16,7 @@ def command(deep: bool, imported: bool, repair: bool, delete_orphans: bool, as_j
     from egoverse.db import EgoDB, fsck
 
     db = EgoDB()
+    db.catalog.check(deep)
     problems = fsck.fsck(db, deep=deep, imported=imported)
     if as_json:
         print_json([{name: getattr(problem, name) for name in _FIELDS} for problem in problems])

@@ -14,8 +14,9 @@ def command() -> None:
 @command.command("import")
 @click.argument("source", required=False, metavar="[CSV_OR_DATABASE_URL]")
 @click.option("--prune", is_flag=True, help="Mark imported episodes that it lacks as deleted.")
+@click.option("--publish", is_flag=True, help="Show the new episodes to every user of the web app.")
 @json_option
-def take_in(source: str | None, prune: bool, as_json: bool) -> None:
+def take_in(source: str | None, prune: bool, publish: bool, as_json: bool) -> None:
     """Take the app.episodes table into the catalog. Run it again to follow changes.
 
     Its episodes stay where they lie, and its database is only read. With no argument, that is the
@@ -23,7 +24,7 @@ def take_in(source: str | None, prune: bool, as_json: bool) -> None:
     """
     from egoverse.db.registry import import_registry
 
-    report = import_registry(source, prune=prune)
+    report = import_registry(source, prune=prune, publish=publish)
     if as_json:
         print_json(asdict(report))
     for where, reason in islice(report.refused.items(), 20):
@@ -31,4 +32,6 @@ def take_in(source: str | None, prune: bool, as_json: bool) -> None:
     counts = {**asdict(report), "refused": len(report.refused)}
     click.echo(", ".join(f"{n:,} {name}" for name, n in counts.items() if n) or "No rows", err=True)
     if report.refused:
+        if prune:
+            click.echo("Nothing is pruned while rows are refused", err=True)
         raise SystemExit(1)

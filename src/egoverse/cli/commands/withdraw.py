@@ -14,7 +14,7 @@ from egoverse.cli.output import json_option, plain, print_json
 def command(
     ids: tuple[str, ...], operator: str | None, reason: str, yes: bool, as_json: bool
 ) -> None:
-    """Delete episodes from the store for good, and refuse them from then on.
+    """Delete episodes from the store and its backups for good, and refuse them from then on.
 
     Selections and pins leave them out at once. A synced folder deletes them at its next sync.
     """
@@ -33,10 +33,9 @@ def command(
         print_json(asdict(report))
     click.echo(f"Withdrew {len(report.episodes):,} episodes", err=True)
     for left, what in (
-        (report.elsewhere, "lie in a registry's bucket, whose owners must delete them"),
-        (report.shared, "remain whose raw files or uncut footage include these"),
+        (report.elsewhere, "episodes lie in a registry's bucket, whose owners must delete them"),
+        (report.shared, "episodes remain whose raw files or uncut footage include these"),
+        (report.backups, "backups are busy or out of reach; run 'egoverse backup' on each"),
     ):
         if left:
-            click.echo(
-                plain(f"Warning: {len(left):,} episodes {what}, such as {left[0]}"), err=True
-            )
+            click.echo(plain(f"Warning: {len(left):,} {what}, such as {left[0]}"), err=True)

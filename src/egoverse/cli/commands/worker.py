@@ -1,6 +1,6 @@
 import logging
-import os
 import signal
+import sys
 import time
 from contextlib import closing
 
@@ -31,15 +31,18 @@ def command(
     from egoverse.db.daemon import run_pass
     from egoverse.db.faults import UnavailableError
     from egoverse.db.runners import PoolRunner, RayRunner
+    from egoverse.processes import usable_cores
 
     if once and every:
         raise click.UsageError("give --once or --every, not both")
     db = EgoDB()
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if every else 1))
     click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+    if every:
+        click.echo(f"Looking for work in {db} and {db.stores.root} every {every:g} s", err=True)
     while True:
         try:
-            runner = RayRunner(ray, workers) if ray else PoolRunner(workers or os.cpu_count() or 1)
+            runner = RayRunner(ray, workers) if ray else PoolRunner(workers or usable_cores())
             with closing(runner):
                 counts = run_pass(db, runner, eager=not every)
             if as_json:

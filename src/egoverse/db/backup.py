@@ -1,0 +1,188 @@
+"""Backups. One is an embedded EgoDB in a folder, so it restores to a laptop or to servers."""
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from egoverse.atomic import atomic
+from egoverse.db import fsck, holding, ledger, receipts, withdrawing
+from egoverse.db.catalog import fact, rows_of
+from egoverse.db.copying import copy_object, copy_objects, copy_rows
+from egoverse.db.egodb import CATALOG_FILE, CATALOG_ID, OPERATOR_KEY, EgoDB
+from egoverse.db.fsck import Problem
+from egoverse.db.scratch import locked, scratch
+from egoverse.db.tables import facts, revisions, schema
+from egoverse.errors import UsageError
+
+_ROUNDS = 4
+_TAKEN = "taken"
+"""The fact that says when a backup's rows were read."""
+
+
+@dataclass
+class Copied:
+    episodes: int = 0
+    taken: str = ""
+    """When the catalog's rows were read."""
+    files: int = 0
+    size_bytes: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    """What is damaged or missing in the copy, as it is in the source."""
+
+
+def back_up(db: EgoDB, to: str | os.PathLike[str], *, verify: bool = False) -> Copied:
+    """Bring the backup in the folder `to` up to date, while `db` stays in use.
+
+    The one before stays whole until this one is. `verify` reads every checksum of the copy.
+    """
+    db.check_store()
+    folder, report, extra = Path(to).expanduser().resolve(), Copied(), set[str]()
+    _claim(db, folder)
+    with (
+        locked(folder / ".lock", f"Waiting for another backup into {folder}"),
+        scratch(folder / ".drafts") as home,
+        closing(EgoDB(home, store=folder / "store")) as draft,
+    ):
+
+        def copy(again: set[str]) -> None:
+            nonlocal extra
+            report.taken = datetime.now(UTC).isoformat(timespec="seconds")
+            draft.catalog.write(partial(copy_rows, db.catalog))
+            extra = _copy_files(db, draft, again, report)
+            ledger.note(draft.stores.own, ledger.in_catalog(db))
+            withdrawing.replay(draft)
+
+        _until_settled(copy, draft, verify, report)
+        report.episodes = draft.count()
+        _set_fact(draft, _TAKEN, report.taken)
+        draft.catalog.analyze()
+        unneeded = _unneeded(draft, extra)
+        draft.close()
+        for suffix in ("-wal", "-shm"):  # an older catalog's
+            Path(folder, CATALOG_FILE + suffix).unlink(missing_ok=True)
+        with atomic(folder / CATALOG_FILE) as path:
+            (home / CATALOG_FILE).rename(path)
+        draft.stores.own.delete(unneeded)
+    _set_fact(db, ledger.BACKUP + str(folder), report.taken)
+    return report
+
+
+def restore(source: str | os.PathLike[str], db: EgoDB, *, verify: bool = False) -> Copied:
+    """Fill an empty catalog, an empty store or both from a backup, which is only read.
+
+    Later withdrawals and revocations hold. If it is cut short, run it again.
+    """
+    folder, report = Path(source).expanduser().resolve(), Copied()
+    if not (folder / CATALOG_FILE).is_file() or not (folder / "store" / OPERATOR_KEY).is_file():
+        raise UsageError(f"{folder} holds no finished backup; 'egoverse backup' makes one")
+    with scratch(db.home / "scratch") as home, closing(EgoDB(home, store=folder / "store")) as old:
+        for name in (CATALOG_FILE, f"{CATALOG_FILE}-wal"):  # opening may migrate it
+            with suppress(FileNotFoundError):
+                shutil.copyfile(folder / name, home / name)
+        old.check_store(pair=False)
+        old.catalog.check(deep=verify)
+        lost = _check_target(old, db)
+        later = ledger.in_store(old.stores.own) | ledger.in_store(db.stores.own)
+
+        def load(connection: sa.Connection) -> None:
+            copy_rows(old.catalog, connection)
+            withdrawing.take_in(later, connection)
+
+        def copy(again: set[str]) -> None:
+            _copy_files(old, db, again, report)
+            if lost and not again:
+                db.catalog.write(load)
+            ledger.note(db.stores.own, ledger.in_catalog(db))
+            withdrawing.replay(db)
+
+        _until_settled(copy, db, verify, report)
+        report.taken = _fact(old, _TAKEN) if lost else ""
+    fsck.repair(db, fsck.fsck(db))  # what was added since, if the store outlived the catalog
+    if report.taken:
+        _set_fact(db, ledger.BACKUP + str(folder), report.taken)
+    db.catalog.analyze()
+    report.episodes = db.count()
+    return report
+
+
+def _until_settled(
+    copy: Callable[[set[str]], None], copied: EgoDB, verify: bool, report: Copied
+) -> None:
+    """Copy again while the faults change: in use, a store may drop what the rows still named."""
+    again: set[str] = set()
+    for _ in range(_ROUNDS):
+        copy(again)
+        found = fsck.fsck(copied, deep=verify)
+        report.problems = [p for p in found if p.kind in ("damaged", "raw damaged")]
+        keys = {problem.key for problem in report.problems}
+        faulty = keys | {key.rpartition("/")[0] for key in keys if not key.startswith("raw_v2")}
+        if faulty <= again:
+            break
+        again = faulty
+
+
+def _copy_files(source: EgoDB, target: EgoDB, again: set[str], report: Copied) -> set[str]:
+    sizes, extra = copy_objects(source.stores.own, target.stores.own, again)
+    report.files, report.size_bytes = report.files + len(sizes), report.size_bytes + sum(sizes)
+    return extra
+
+
+def _claim(db: EgoDB, folder: Path) -> None:
+    """From now on withdrawals reach this folder."""
+    backup, name = EgoDB(folder), ledger.BACKUP + str(folder)
+    if folder.is_relative_to(Path(db.stores.root).resolve()) or folder == db.home.resolve():
+        raise UsageError(f"{folder} is part of this EgoDB; a backup needs a folder of its own")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it gets the key, and raw files
+    if (owner := backup.store_owner()) not in ("", _fact(db, "id")):
+        raise UsageError(f"{folder} holds a backup of another catalog than {db}")
+    files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    if not owner and any(files):
+        raise UsageError(f"{folder} is neither empty nor a backup")
+    copy_object(db.stores.own, backup.stores.own, CATALOG_ID)
+    _set_fact(db, name, _fact(db, name))
+
+
+def _check_target(old: EgoDB, db: EgoDB) -> bool:
+    """Whether the catalog is lost. Nothing that belongs to another EgoDB is overwritten."""
+    if db.store_key() not in (b"", old.store_key()):
+        raise UsageError(
+            f"{db.stores.root} has another EgoDB's {OPERATOR_KEY}. Stop the web app and the "
+            "workers, and restore to an empty store"
+        )
+    if _fact(db, "id") == _fact(old, "id"):
+        return False
+    for table in schema.sorted_tables:
+        if table is not facts and db.catalog.rows(table.select().limit(1)):
+            raise UsageError(f"the catalog {db} is in use; restore to an empty database")
+    return True
+
+
+def _unneeded(backup: EgoDB, gone: set[str]) -> list[str]:
+    """Of the objects that the store no longer has, those that it did not merely lose."""
+    ids = sorted({key.split("/")[1] for key in gone if key.startswith("episodes/")})
+    paths = sa.select(revisions.c.zarr_processed_path)
+    with backup.catalog.read() as connection:
+        found = rows_of(connection, paths, revisions.c.episode_hash, ids)
+        named = {fsck.revision_folder(path) for (path,) in found}
+    keys = [k for k in gone if fsck.revision_folder(k).removesuffix(receipts.SUFFIX) not in named]
+    return holding.unheld(backup, [key for key in keys if not key.startswith("private/")])
+
+
+def _fact(db: EgoDB, name: str) -> str:
+    with db.catalog.read() as connection:
+        return fact(connection, name) or ""
+
+
+def _set_fact(db: EgoDB, name: str, value: str) -> None:
+    def change(connection: sa.Connection) -> None:
+        connection.execute(facts.delete().where(facts.c.name == name))
+        connection.execute(facts.insert(), {"name": name, "value": value})
+
+    db.catalog.write(change)

@@ -1,0 +1,167 @@
+"""Backups beside other work, and each kind of loss. The operator's journey loses both servers."""
+
+import shutil
+from contextlib import closing
+
+import pytest
+
+from egoverse.db import EgoDB, access, add, backup, select, tables
+from egoverse.db.backup import back_up, restore
+from egoverse.db.daemon import run_pass
+from egoverse.db.fsck import fsck
+from egoverse.db.withdrawing import withdraw
+from egoverse.errors import UsageError
+from tests.db.helpers import assert_readable, fill, ids, keys, make_demo, make_zarr, tree
+
+CHUNK = "obs_head_pose/c/0/0"
+
+
+@pytest.fixture
+def to(tmp_path):
+    return tmp_path / "copia ñ"
+
+
+def lose_catalog(db, request, monkeypatch):
+    db.close()
+    if db.stores.own.access:
+        monkeypatch.setenv("EGOVERSE_DB", request.getfixturevalue("postgres").new_database())
+    for path in db.home.glob("catalog.sqlite*"):
+        path.unlink()
+    request.addfinalizer((new := EgoDB()).close)
+    return new
+
+
+def test_every_row_comes_back_on_either_database(db, to, tmp_path, monkeypatch):
+    monkeypatch.setenv("PGTZ", "Asia/Kolkata")
+    add([make_demo(tmp_path / "a.hdf5"), make_zarr(tmp_path / "b.zarr")], operator="Ada")
+    fill(db, [{"created_at": "2026-07-27 23:38:37+00:00"}])
+    assert back_up(db, to).files == len(keys(db)) and back_up(db, to).files == 0
+    before = tree(to)
+    with closing(EgoDB(tmp_path / "laptop")) as laptop:
+        assert restore(to, laptop).episodes == 3 and tree(to) == before
+        assert all(laptop.row(id) == db.row(id) for id in ids(select(db)))
+        assert laptop.row("e0000")["created_at"] == "2026-07-27T23:38:37+00:00"
+        assert_readable(select(laptop, {"operator": "Ada"}))
+
+
+def test_a_backup_of_a_system_in_use(db, to, tmp_path, monkeypatch):
+    add([make_demo(tmp_path / "a.hdf5"), make_zarr(tmp_path / "b.zarr")], operator="Ada")
+    add(make_zarr(tmp_path / "queued.zarr", 1), upload_only=True)
+    with monkeypatch.context() as patch:
+        patch.setattr("egoverse.db.daemon.drain", lambda *_: ())
+        run_pass(db)
+    copy, reports = backup.copy_objects, []
+
+    def after_the_rows_were_read(*args):
+        if not reports:
+            reports.append(withdraw(db, operator="Ada"))
+            run_pass(db)  # it deletes the queued upload's raw files
+            add(make_demo(tmp_path / "late.hdf5", 2))
+        return copy(*args)
+
+    monkeypatch.setattr(backup, "copy_objects", after_the_rows_were_read)
+    assert not back_up(db, to).problems and reports[0].backups == [str(to)]
+    with closing(EgoDB(tmp_path / "new")) as new:
+        restore(to, new)
+        assert ids(select(new)) == ids(select(db)) and not fsck(new, deep=True)
+        assert keys(new) == keys(db)
+
+
+def test_a_store_that_outlives_its_catalog(cli, db, to, tmp_path, request, monkeypatch):
+    add(make_zarr(tmp_path / "old.zarr"), operator="Ada")
+    access.set_role(db, access.OWNER, "eve", "rl2", "admin")
+    token = access.issue_token(db, access.OWNER, "eve")["token"]
+    back_up(db, to)
+    away = to.rename(tmp_path / "away")
+    later = [make_demo(tmp_path / "raw.hdf5"), make_zarr(tmp_path / "ready.zarr", 1)]
+    add(later, task="later", operator="Bo")
+    add(gone := make_zarr(tmp_path / "gone.zarr", 2), operator="Ada")
+    assert "out of reach" in cli("withdraw", "--operator", "Ada", "--yes").stderr
+    cli("user", "remove", "eve", "--lab", "rl2")
+    select().save(pin := tmp_path / "pin.json")
+    before = keys(db)
+
+    db = lose_catalog(db, request, monkeypatch)
+    monkeypatch.setattr("egoverse.db.fsck.ORPHAN_AGE", -backup.fsck.ORPHAN_AGE)
+    assert "egoverse restore" in cli("fsck", "--delete-orphans", status=1).stderr
+    cli("restore", away)
+    run_pass(db)
+    assert ids(select(pin)) == ids(select(db, {"task": "later", "operator": "Bo"})) == ids(select())
+    assert keys(db) == before and not fsck(db, deep=True) and not access.identify(db, token)
+    assert "was withdrawn" in add(gone, operator="Bo")[0].message
+
+
+def test_a_catalog_restored_by_other_means_learns_of_later_withdrawals(cli, embedded, tmp_path):
+    fill(embedded, [{"operator": "Ada"}, {}])
+    embedded.check_store()
+    with embedded.catalog.read() as connection:
+        connection.exec_driver_sql("VACUUM INTO ?", (str(tmp_path / "dump"),))
+    withdraw(embedded, operator="Ada")
+    embedded.close()
+    shutil.copy(tmp_path / "dump", embedded.home / "catalog.sqlite")
+    assert "forgotten" in cli("fsck", "--repair", status=1).stdout
+    assert ids(select()) == ["e0001"] and not fsck(embedded)
+
+
+def test_damage_never_spreads_to_a_backup_which_mends_it(cli, db, to, tmp_path):
+    add([make_zarr(tmp_path / f"{name}.zarr", seed) for seed, name in enumerate("abc")])
+    back_up(db, to)
+    store, good = db.stores.own, tree(to / "store")
+    lost, cut, rotten = (f"{db.row(id)['zarr_processed_path']}/{CHUNK}" for id in "abc")
+    store.delete([lost])
+    store.put(cut, b"cut")
+    (to / "store" / rotten).write_bytes(bytes(len(good[rotten])))
+    cli("backup", to, "--verify")
+    assert tree(to / "store") == good
+    cli("restore", to)
+    assert not fsck(db, deep=True)
+    store.delete([lost])
+    (to / "store" / lost).unlink()
+    assert f"{CHUNK} is missing" in cli("backup", to, status=1).stderr
+    store.delete_below("private")
+    assert "is not the store" in cli("backup", to, status=1).stderr
+
+
+def test_a_backup_or_a_restore_that_is_cut_short(embedded, to, tmp_path, monkeypatch):
+    def interrupted(work, *args):
+        copy, calls = backup.copy_object, iter(range(99))
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(
+                "egoverse.db.copying.copy_object", lambda *a: stop(next(calls)) or copy(*a)
+            )
+            work(*args)
+
+    def stop(count):
+        if count == 5:
+            raise KeyboardInterrupt
+
+    add(make_zarr(tmp_path / "a.zarr"))
+    interrupted(back_up, embedded, to)
+    with closing(EgoDB(tmp_path / "new")) as new:
+        with pytest.raises(UsageError, match="no finished backup"):
+            restore(to, new)
+        back_up(embedded, to)
+        add(make_zarr(tmp_path / "b.zarr", 1))
+        interrupted(back_up, embedded, to)
+        interrupted(restore, to, new)
+        assert not new.count() and not restore(to, new).problems
+        assert_readable(select(new, {"episode_hash": "a"}))
+
+
+def test_nothing_of_another_egodb_is_overwritten(embedded, to, tmp_path):
+    add(make_zarr(tmp_path / "in/a.zarr"))
+    back_up(embedded, to)
+    with closing(EgoDB(tmp_path / "other")) as other:
+        fill(other, [{}])
+        with pytest.raises(UsageError, match="is in use"):
+            restore(to, other)
+        for folder, message in {
+            to: "backup of another catalog",
+            tmp_path / "in": "neither empty nor a backup",
+            other.home: "a folder of its own",
+        }.items():
+            with pytest.raises(UsageError, match=message):
+                back_up(other, folder)
+        other.catalog.write(lambda connection: connection.execute(tables.episodes.delete()))
+        with pytest.raises(UsageError, match="another EgoDB's"):
+            restore(to, other)
