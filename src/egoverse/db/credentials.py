@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,13 @@ from egoverse.extras import needs_extra
 
 ENV_FILE = "~/.egoverse_env"
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "S3_ENDPOINT_URL")
+_MAX_FILE_BYTES = 64 << 10
+_WORD = r"""(?:'[^']*'|"(?:[^"\\$`]|\\[^$`])*"|\\.|[^\s'"\\$`;])*+"""
+"""One word of the shell's, with nothing in it to expand."""
+_ASSIGNMENT = re.compile(
+    rf"\s*(?:export\s+)?(\w+)(?:\s+=\s*+|=(?:\s++(?!#))?)({_WORD});?(?:\s+#.*|\s*)"
+)
+_SKIPPED = re.compile(r"\s*+(#.*|(set|export) [^=]*)?")
 
 
 @dataclass(frozen=True)
@@ -31,17 +40,21 @@ class Access:
 
 def published_settings() -> dict[str, str]:
     """The variables of `~/.egoverse_env`, under those of the process. The file is never run."""
-    path, found = Path(ENV_FILE).expanduser(), {}
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines() if path.is_file() else []
-        for line in lines:
-            for word in shlex.split(line, comments=True):
-                name, sign, value = word.partition("=")
-                if sign:
-                    found[name] = value
-    except ValueError as error:
-        raise UsageError(f"{path} must hold shell-quoted KEY=value lines: {error}") from None
+    path = Path(ENV_FILE).expanduser()
+    found = dict(_assignments(path)) if path.is_file() else {}
     return found | {name: value for name, value in os.environ.items() if value}
+
+
+def _assignments(path: Path) -> Iterator[tuple[str, str]]:
+    """An error never quotes the file, which holds secrets."""
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise UsageError(f"{path} is larger than {_MAX_FILE_BYTES >> 10} KiB")
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    for number, line in enumerate(lines, 1):
+        if match := _ASSIGNMENT.fullmatch(line):
+            yield match[1], "".join(shlex.split(match[2]))
+        elif not _SKIPPED.fullmatch(line):
+            raise UsageError(f"{path}, line {number}: write KEY=value or KEY='value', in UTF-8")
 
 
 def own_access() -> Access:
