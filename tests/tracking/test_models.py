@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from matplotlib import cbook
 
-from egoverse.errors import UsageError
 from egoverse.tracking import models
 from egoverse.tracking.faces import FaceBlurrer
 
@@ -51,12 +50,12 @@ def test_a_named_folder_is_the_only_place_looked_in(published, monkeypatch):
     task, palm = published
     monkeypatch.setenv(models.FOLDER_VARIABLE, str(task.parent))
     assert models.Network(palm).size == 192
-    with pytest.raises(UsageError, match="holds no hand_landmarks_detector"):
+    with pytest.raises(models.ModelError, match="holds no hand_landmarks_detector"):
         models.Network(models.LANDMARKS)
-    with pytest.raises(UsageError, match="lacks blaze_face"):
+    with pytest.raises(models.ModelError, match="lacks blaze_face"):
         models.Network(models.FACE)
     (task.parent / palm.names[1]).write_bytes(b"<html>not a model</html>")
-    with pytest.raises(UsageError, match="is damaged"):
+    with pytest.raises(models.ModelError, match="is damaged"):
         models.Network(palm)
 
 

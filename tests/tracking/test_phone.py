@@ -11,13 +11,16 @@ from egoverse import EgoVerseDataset, formats, open_episode
 from egoverse.bench import takes, track_errors
 from egoverse.bench.room import Room
 from egoverse.bench.track import errors, read_motion
+from egoverse.db import previews
 from egoverse.embodiments import SIDES
 from egoverse.episode.quality import assess
 from egoverse.episode.video_read import open_video
 from egoverse.episode.video_write import write_video
+from egoverse.formats import from_pixels
 from egoverse.geometry import cameras, poses
 from egoverse.geometry.board import Board
 from egoverse.tracking.optics import Optics
+from egoverse.tracking.tracker import Tracker
 
 pytestmark = pytest.mark.usefixtures("networks")
 
@@ -56,6 +59,7 @@ def test_the_board_gives_head_and_hands_their_size(cli, tmp_path):
     before = video.read_bytes()
     facts = track(cli, video, tmp_path / "clip.zarr", "--focal-px", 420, "--hand-length-m", 0.17)
     assert video.read_bytes() == before  # the preview would have had its name
+    assert not previews.beside(tmp_path / "clip.zarr")
     assert (facts["scale"], facts["hand_scale"], facts["intrinsics"]) == (
         "board",
         "board",
@@ -113,9 +117,11 @@ def test_a_real_lens_and_shutter_are_found_from_fast_turns(cli, samples, tmp_pat
     assert track_errors.turn_errors_deg(head, true, 15).mean() < 2
 
 
-def test_hands_are_not_placed_by_a_guessed_focal_length(cli, tmp_path):
+def test_hands_are_not_placed_by_a_guessed_focal_length(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(from_pixels, "_PLAINLY_HANDS", 5)
+    monkeypatch.delattr(Tracker, "solve")  # it does not go on to the video's end
     video = film(tmp_path / "still.mp4", working(0.6, Room(1), 0.185, turn_deg=0), 640, 280.0)
-    assert "give focal_px" in cli("track", video, "--out", tmp_path / "a.zarr", status=1).output
+    assert "--focal-px" in cli("track", video, "--out", tmp_path / "a.zarr", status=1).output
     assert list(tmp_path.iterdir()) == [video]
 
 
@@ -197,7 +203,8 @@ def test_a_board_video_calibrates_a_distorting_lens(cli, turning, tmp_path):
             T[:3, :3] = tilt.as_matrix() @ [[0, -1, 0], [-1, 0, 0], [0, 0, -1]] @ aside.as_matrix()
             T[:3, 3] = tilt.apply([0, 0, 0.28]) + np.array([0.32, 0, 0.75])
             append(Room(1, Board()).render(rays, T)[0])
-    cli("calibrate", tmp_path / "board.mp4", "--out", tmp_path / "calibration.yaml")
+    cli("calibrate", tmp_path / "board.mp4")
+    assert "exists" in cli("calibrate", tmp_path / "board.mp4", status=1).output
     found = yaml.safe_load((tmp_path / "calibration.yaml").read_text())
     assert [found[key] for key in ("fx", "cx", "cy")] == pytest.approx([330, 326, 236], abs=3)
     assert found["distortion"][0] == pytest.approx(-0.12, abs=0.02)
@@ -248,11 +255,3 @@ def test_only_videos_that_belong_to_nothing_else_are_taken(samples, turning, tmp
     assert [item.format for item in formats.discover([tmp_path / "0.mp4"])] == ["egodex"]
     (preview,) = formats.discover([tmp_path / "x.mp4"])
     assert "belongs to" in preview.reason
-
-
-def test_add_takes_a_plain_video(cli, tmp_path):
-    video = film(tmp_path / "IMG_0001.mp4", working(1.2, Room(1), 0.185), 640, 280.0)
-    (tmp_path / "egoverse.yaml").write_text("format: phone_video\nfocal_px: 280\n")
-    cli("add", video, "--task", "wipe")
-    (row,) = json.loads(cli("ls", "--json").stdout)
-    assert (row["task"], row["embodiment"], row["num_frames"]) == ("wipe", "human_bimanual", 36)

@@ -15,7 +15,6 @@ from egoverse.episode.video_read import usual_rate
 from egoverse.errors import UsageError
 from egoverse.formats.hands import add_hand
 from egoverse.formats.lens import Lens
-from egoverse.geometry.board import Board
 from egoverse.tracking.optics import Optics
 
 if TYPE_CHECKING:
@@ -25,12 +24,15 @@ log = logging.getLogger(__name__)
 
 EMBODIMENT = "human_bimanual"
 DEPTH = "obs_depth_mm"
+_PLAINLY_HANDS = 150
+"""Frames with hands, after which a video that needs a focal length is not followed to its end."""
 
 
 class Settings(Config):
     hand_length_m: float | None = Field(None, ge=0.12, le=0.25)
     """From the wrist's crease to the tip of the middle finger."""
-    board_square_m: float = Field(Board().square_m, ge=0.005, le=1)
+    board_square_m: float | None = Field(None, ge=0.005, le=1)
+    """If the board was not printed at its own size."""
     blur_faces: bool = False
 
 
@@ -50,27 +52,26 @@ def write_tracked(
     depth: bool = False,
 ) -> None:
     """`intrinsics` says where the footage's lens came from."""
+    from egoverse.geometry.board import Board
     from egoverse.tracking.streams import libraries_on_one_thread
     from egoverse.tracking.tracker import Tracker
 
     name, fps = footage.videos[0].path.name, usual_rate(footage.times_s)
-    preview = not preview_path(
-        out
-    ).exists()  # that of clip.zarr is clip.mp4, which may be the video
+    board = Board(square_m=settings.board_square_m or Board.square_m)
+    preview = not preview_path(out).exists()  # clip.zarr's is clip.mp4, which may be the video
     with (
         libraries_on_one_thread(),
-        closing(Tracker(footage, Board(square_m=settings.board_square_m))) as tracker,
+        closing(Tracker(footage, board)) as tracker,
         EpisodeWriter(out, EMBODIMENT, fps, metadata, preview=preview) as writer,
     ):
         on_depth = (lambda picture: writer.add_rows(DEPTH, picture[None])) if depth else None
         for picture in tracker.pictures(settings.blur_faces, on_depth):
             writer.add_image(keys.FRONT, picture)
+            if intrinsics == "assumed" and tracker.survey.frames_with_hands > _PLAINLY_HANDS:
+                raise _needs_focal_length(name)
         result = tracker.solve(settings.hand_length_m)
         if intrinsics == "assumed" and result.wearer:
-            raise UsageError(
-                f"the head turns too little in {name} to show the focal length, on which the "
-                "hands' distance depends: give focal_px, or a calibration from `egoverse calibrate`"
-            )
+            raise _needs_focal_length(name)
         writer.add_times(footage.times_s)
         writer.add_rows(keys.HEAD, result.head)
         for frame in np.flatnonzero(np.diff(np.isnan(result.head[:, 0]))):
@@ -79,6 +80,8 @@ def write_tracked(
             add_hand(writer, side, points)
             writer.add_rows(f"{side}.obs_confidence", confidence)
         facts = {"intrinsics": intrinsics, "faces_blurred": settings.blur_faces, **result.facts}
+        if not preview:
+            facts["preview"] = False
         if intrinsics == "assumed":
             facts["notes"].append(
                 "the head turns too little to show the focal length, so one is assumed"
@@ -87,3 +90,12 @@ def write_tracked(
         writer.metadata = replace(metadata, extra={**metadata.extra, "tracking": facts})
     for note in facts["notes"]:
         log.warning("%s: %s", name, note)
+
+
+def _needs_focal_length(name: str) -> UsageError:
+    return UsageError(
+        f"the head turns too little in {name} to show the focal length, on which the hands' "
+        "distance depends. Start a recording by looking around, or give the focal length: on the "
+        "Contribute page, as `track --focal-px`, or for `add` in an egoverse.yaml beside the video "
+        "with the lines 'format: phone_video' and 'focal_px: PIXELS'"
+    )

@@ -8,11 +8,12 @@ from pydantic import PositiveFloat
 
 from egoverse.episode import Metadata
 from egoverse.episode.video_read import SUFFIXES, Video, open_video
-from egoverse.errors import UsageError
+from egoverse.errors import EgoVerseError, UsageError
 from egoverse.formats import from_pixels
 from egoverse.formats.lens import Lens
 from egoverse.formats.mapping import parse_mapping
 from egoverse.formats.source import Recording
+from egoverse.tracking.optics import Optics
 
 if TYPE_CHECKING:
     from egoverse.tracking.footage import Footage
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 NAME = "phone_video"
 VERSION = 2
 
-_CALIBRATION = "calibration.yaml"
+CALIBRATION = "calibration.yaml"
 _USUAL_FOCAL = 0.45
 """Of the picture's longer side: between a phone's ultrawide lens and its main one."""
 
@@ -40,15 +41,20 @@ def describe(path: Path, options: Mapping[str, Any]) -> Recording:
     settings = parse_mapping(Settings, options)
     if settings.focal_px and settings.calibration:
         raise UsageError("give a focal length or a calibration, not both")
-    if not (settings.focal_px or settings.calibration) and path.with_name(_CALIBRATION).is_file():
-        settings = settings.model_copy(
-            update={"calibration": Lens.load(path.with_name(_CALIBRATION))}
-        )
+    beside, video = path.with_name(CALIBRATION), open_video(path)
+    origin = options.get("origin", "the settings")
+    if not (settings.focal_px or settings.calibration) and beside.is_file():
+        settings = settings.model_copy(update={"calibration": Lens.load(beside)})
+        origin = beside
+    try:
+        _lens(video, settings)  # a wrong one is refused before the video is uploaded
+    except EgoVerseError as error:
+        raise UsageError(f"{origin}: {error}") from None
     return Recording(
         NAME,
         path.parent,
         (path.name,),
-        recorded_at=open_video(path).recorded_at,
+        recorded_at=video.recorded_at,
         embodiment=from_pixels.EMBODIMENT,
         metadata=Metadata(rig="phone"),
         options=settings.model_dump(mode="json", exclude_defaults=True),
@@ -57,24 +63,26 @@ def describe(path: Path, options: Mapping[str, Any]) -> Recording:
 
 def convert(recording: Recording, out: Path, metadata: Metadata) -> None:
     settings = parse_mapping(Settings, recording.options)
-    from_pixels.write_tracked(
-        *calibrated(open_video(recording.path), settings), settings, out, metadata
-    )
+    footage, intrinsics = calibrated(open_video(recording.path), settings)
+    from_pixels.write_tracked(footage, intrinsics, settings, out, metadata)
 
 
 def calibrated(video: Video, settings: Settings) -> tuple["Footage", str]:
     """The footage, and where its intrinsics come from."""
     from egoverse.tracking.footage import Footage
-    from egoverse.tracking.optics import Optics
     from egoverse.tracking.rehearsal import self_calibrated
 
+    footage = Footage.single(video, _lens(video, settings))
     if settings.calibration:
-        footage = Footage.single(video, from_pixels.optics(settings.calibration, video.size_wh))
         return self_calibrated(footage, ["rolling_shutter"]), "calibration"
-    focal_px = settings.focal_px or _USUAL_FOCAL * max(video.size_wh)
-    footage = Footage.single(video, Optics.ideal(video.size_wh, focal_px))
     flaws = ["centre", "distortion", "rolling_shutter"]
     if settings.focal_px:
         return self_calibrated(footage, flaws), "focal_length"
     footage = self_calibrated(footage, ["focal_length", *flaws])
     return footage, "self_calibration" if footage.self_calibrated else "assumed"
+
+
+def _lens(video: Video, settings: Settings) -> Optics:
+    if settings.calibration:
+        return from_pixels.optics(settings.calibration, video.size_wh)
+    return Optics.ideal(video.size_wh, settings.focal_px or _USUAL_FOCAL * max(video.size_wh))

@@ -1,5 +1,6 @@
 """A folder with two videos, their Kalibr calibration and, if there is an IMU, its table."""
 
+import re
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from pathlib import Path
@@ -72,7 +73,7 @@ def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
         [f for f in files if f.suffix.lower() in SUFFIXES and f.stem.lower() in names]
         for names in _SIDES
     ]
-    chains = [f for f in files if "camchain" in f.name and f.suffix in (".yaml", ".yml")]
+    chains = [f for f in files if re.fullmatch(r".*camchain.*\.ya?ml", f.name.lower())]
     if not (all(videos) or (chains and any(videos))):
         return
     tables = [f for f in files if f.name.lower().startswith("imu") and f.suffix.lower() == ".csv"]

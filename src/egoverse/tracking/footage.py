@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from egoverse.episode.video_read import Video
+from egoverse.episode.video_read import Video, usual_rate
 from egoverse.errors import DataError
 from egoverse.tracking import features
 from egoverse.tracking.following import Frame
@@ -14,6 +14,7 @@ from egoverse.tracking.imu import Imu
 from egoverse.tracking.optics import WORKING_SIDE, Optics, Rectifier, resized, shrunk
 
 MIN_SIDE_PX = 120
+_RATES = (1, 1000)
 
 
 def _frame_times(videos: tuple[Video, ...]) -> np.ndarray:
@@ -26,6 +27,13 @@ def _frame_times(videos: tuple[Video, ...]) -> np.ndarray:
         )
     if not (np.diff(times) > 0).all():
         raise DataError(f"the video {name} has two frames with one time")
+    if len(times) < 2:
+        raise DataError(f"the video {name} is a single picture")
+    if not _RATES[0] <= (rate := usual_rate(times)) <= _RATES[1]:
+        raise DataError(
+            f"the video {name} has {rate:g} frames a second, and tracking needs "
+            f"{_RATES[0]} to {_RATES[1]:,}"
+        )
     for video, other in zip(videos[1:], others, strict=True):
         if video.size_wh != videos[0].size_wh or len(other) != len(times):
             raise DataError(

@@ -10,6 +10,7 @@ from egoverse.errors import DataError
 GRAVITY = 9.81
 _MAX_GAP_S = 0.1
 _MAX_OFFSET_S = 0.5
+_MAX_RAD_PER_S, _MAX_M_PER_S2 = 70, 32 * GRAVITY
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class Imu:
         if (gap := np.diff(times)).max() > _MAX_GAP_S:
             raise DataError(
                 f"the IMU table has no rows for {gap.max():.2f} s after {times[gap.argmax()]:.2f} s"
+            )
+        sizes = np.abs(np.hstack([self.gyro / _MAX_RAD_PER_S, self.accel / _MAX_M_PER_S2]))
+        if len(wild := np.flatnonzero((sizes > 1).any(axis=1))):
+            raise DataError(
+                f"the IMU table has a value beyond any IMU's range at {times[wild[0]]:.2f} s: "
+                "it is damaged, or not in rad/s and m/s^2"
             )
         if abs((usual := np.median(np.linalg.norm(self.accel, axis=1))) / GRAVITY - 1) > 0.2:
             raise DataError(

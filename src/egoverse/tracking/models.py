@@ -6,6 +6,7 @@ import logging
 import os
 import urllib.request
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from scipy.special import expit
 
 from egoverse import settings
 from egoverse.atomic import atomic
-from egoverse.errors import EgoVerseError, UsageError
+from egoverse.errors import EgoVerseError
 from egoverse.extras import needs_extra
 
 log = logging.getLogger(__name__)
@@ -25,8 +26,8 @@ PUBLISHED_AT = "https://storage.googleapis.com/mediapipe-models"
 _MAX_BYTES = 32 << 20
 
 
-class DownloadError(EgoVerseError, OSError):
-    """A model could not be fetched. A later try may work."""
+class ModelError(EgoVerseError, OSError):
+    """A model is missing or damaged. That is no fault of a recording, so its job is tried again."""
 
 
 @dataclass(frozen=True)
@@ -35,40 +36,58 @@ class Model:
     """Its file, or the zip that holds it, below `PUBLISHED_AT`."""
     names: tuple[str, ...]
     """Its name as published, then its name in the makers' Python package."""
+    outputs: tuple[int, ...]
+    """How many values each output has, in rising order."""
     sha256: str = ""
     """Of the published file, where it is known."""
 
 
 _HANDS = "hand_landmarker/hand_landmarker/float16/1/hand_landmarker.task"
 _HANDS_SHA256 = "fbc2a30080c3c557093b5ddfc334698132eb341044ccee322ccf8bcf3607cde1"
-PALM = Model(_HANDS, ("hand_detector.tflite", "palm_detection_full.tflite"), _HANDS_SHA256)
+PALM = Model(
+    _HANDS, ("hand_detector.tflite", "palm_detection_full.tflite"), (2016, 2016 * 18), _HANDS_SHA256
+)
 LANDMARKS = Model(
-    _HANDS, ("hand_landmarks_detector.tflite", "hand_landmark_full.tflite"), _HANDS_SHA256
+    _HANDS,
+    ("hand_landmarks_detector.tflite", "hand_landmark_full.tflite"),
+    (1, 1, 63, 63),
+    _HANDS_SHA256,
 )
 FACE = Model(
     "face_detector/blaze_face_full_range/float16/1/blaze_face_full_range.tflite",
     ("blaze_face_full_range.tflite", "face_detection_full_range_sparse.tflite"),
+    (2304, 2304 * 16),
 )
 
 
 def model_bytes(model: Model) -> bytes:
     """From the folder that `EGOVERSE_MODELS` names, or else downloaded once into the cache."""
-    named = os.environ.get(FOLDER_VARIABLE)
-    folder = Path(named).expanduser() if named else settings.cache_dir("models")
+    folder = _folder()
     for name in model.names:
         if (folder / name).is_file():
-            return (folder / name).read_bytes()
+            return _read(folder / name)
     path = folder / Path(model.published).name
     if not path.is_file():
-        if named:
-            raise UsageError(f"the models folder {folder} lacks {path.name} or {model.names[-1]}")
+        if os.environ.get(FOLDER_VARIABLE):
+            raise ModelError(f"the models folder {folder} lacks {path.name} or {model.names[-1]}")
         _download(model, path)
     if path.suffix == ".tflite":
-        return path.read_bytes()
+        return _read(path)
     try:
-        return zipfile.Path(path, model.names[0]).read_bytes()
-    except (zipfile.BadZipFile, FileNotFoundError):
-        raise UsageError(f"{path} is damaged, or holds no {model.names[0]}") from None
+        with zipfile.ZipFile(path) as archive, archive.open(model.names[0]) as file:
+            return file.read(_MAX_BYTES)
+    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, RuntimeError, OSError, ValueError):
+        raise ModelError(f"{path} is damaged, or holds no {model.names[0]}") from None
+
+
+def _folder() -> Path:
+    named = os.environ.get(FOLDER_VARIABLE)
+    return Path(named).expanduser() if named else settings.cache_dir("models")
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_MAX_BYTES)
 
 
 def _download(model: Model, path: Path) -> None:
@@ -80,13 +99,13 @@ def _download(model: Model, path: Path) -> None:
             data = response.read(_MAX_BYTES)
             cut_short = bool(response.length)
     except (OSError, http.client.HTTPException) as error:
-        raise DownloadError(f"cannot download {address} ({error}){advice}") from None
+        raise ModelError(f"cannot download {address} ({error}){advice}") from None
     if model.sha256:
         right = hashlib.sha256(data).hexdigest() == model.sha256
     else:
         right = data[4:8] == b"TFL3" and not cut_short
     if not right:
-        raise DownloadError(f"{address} did not give the expected model{advice}")
+        raise ModelError(f"{address} did not give the expected model{advice}")
     with atomic(path) as draft:
         draft.write_bytes(data)
 
@@ -100,14 +119,17 @@ class Network:
             from ai_edge_litert.interpreter import Interpreter
 
         content = model_bytes(model)
+        what = f"the model {' or '.join(model.names)} in {_folder()}"
         try:
             self._net = Interpreter(model_content=content, num_threads=1)
-        except ValueError as error:
-            raise UsageError(f"the model {model.names[0]} is damaged: {error}") from None
-        self._net.allocate_tensors()
-        (source,) = self._net.get_input_details()
+            self._net.allocate_tensors()
+            (source,) = self._net.get_input_details()
+            outputs = sorted(self._net.get_output_details(), key=lambda output: output["name"])
+        except (ValueError, RuntimeError) as error:
+            raise ModelError(f"{what} is damaged: {error}") from None
+        if tuple(sorted(output["shape"].prod() for output in outputs)) != model.outputs:
+            raise ModelError(f"{what} is another network")
         self.size, self._input, self._darkest = int(source["shape"][1]), source["index"], darkest
-        outputs = sorted(self._net.get_output_details(), key=lambda output: output["name"])
         self._outputs = [output["index"] for output in outputs]
 
     def __call__(self, rgb: np.ndarray) -> list[np.ndarray]:

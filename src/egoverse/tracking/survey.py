@@ -40,6 +40,7 @@ class Survey:
         )
         self.slots = np.zeros((0, 2), np.int8)
         """For each frame, which of its sightings is the left hand and which the right, or -1."""
+        self.frames_with_hands = 0
         self.boards: dict[int, np.ndarray] = {}
         """`T_camera_board` at some of the keyframes."""
         self._sightings, self._scenes = Spool(np.dtype((SIGHTING, MAX_HANDS))), Spool(_SCENE)
@@ -59,6 +60,7 @@ class Survey:
             ):
                 sightings = self._keep_hands(index, frame)
                 if len(sightings):
+                    self.frames_with_hands += 1
                     cues[index, : len(sightings)] = sides.cues(list(frame.hands), sightings)
                 is_key = self.odometry.add(*frame.greys(K))
                 if is_key and not camera.baseline_m and self.times_s[index] > look_at_s:

@@ -9,12 +9,11 @@ from egoverse.cli.output import json_option, print_json
 @click.argument("video", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
     "--out",
-    default="calibration.yaml",
     type=click.Path(dir_okay=False, path_type=Path),
-    show_default=True,
+    help="[default: calibration.yaml beside VIDEO]",
 )
 @json_option
-def command(video: Path, out: Path, as_json: bool) -> None:
+def command(video: Path, out: Path | None, as_json: bool) -> None:
     """Find a camera's lens from a video of the printed board.
 
     `egoverse robot board` makes the board. Film it for half a minute with the settings that you
@@ -28,6 +27,7 @@ def command(video: Path, out: Path, as_json: bool) -> None:
         print_json(found)
     else:
         click.echo(
-            f"{out}: focal length {found['fx']:.1f} px at {found['width']} x {found['height']}, "
-            f"from {found['views']} views that fit to {found['error_px']:.2f} px"
+            f"{found['file']}: focal length {found['fx']:.1f} px at "
+            f"{found['width']} x {found['height']}, from {found['views']} views that fit "
+            f"to {found['error_px']:.2f} px"
         )
