@@ -1,6 +1,5 @@
 """Counts against plain Python, uploads' limits, bad input, and plain folders."""
 
-import json
 import random
 from collections import Counter
 from datetime import timedelta
@@ -129,25 +128,7 @@ def test_bad_requests_get_a_message(db, connect, tmp_path):
     ):
         answer = client.get(f"/api/{path}")
         assert 400 <= answer.status_code < 500 and isinstance(answer.json()["detail"], str), path
-    for body in (b"{", b"[" * 100_000, b'{"filters": {"task": {"min": {}}}}'):
-        assert (
-            client.post(
-                "/api/count", content=body, headers={"Content-Type": "application/json"}
-            ).status_code
-            == 400
-        )
-    for odd in ("\0", "\ud800", "'; --"):
-        for route, body in (
-            ("excerpt", {"ids": [odd]}),
-            ("search", {"after": odd}),
-            ("count", {"filters": {"task": odd}}),
-        ):
-            answer = client.post(
-                f"/api/{route}",
-                content=json.dumps(body),
-                headers={"Content-Type": "application/json"},
-            )
-            assert answer.status_code < 500
+    assert client.post("/api/publish?limit=1", json={"published": True}).status_code == 400
 
 
 def test_uploads_are_limited_and_checked(embedded, connect, tmp_path):

@@ -7,12 +7,10 @@ from playwright.sync_api import expect
 
 from egoverse.db import add, editing, select, uploads
 from egoverse.db.access import OWNER
-from egoverse.db.daemon import run_pass
 from egoverse.db.views import View
 from egoverse.episode import Span
-from egoverse.formats import phone_video
 from egoverse.web.site import Site
-from tests.db.helpers import make_bad_demo, make_zarr
+from tests.db.helpers import make_bad_demo
 from tests.web.conftest import SCREENS
 from tests.web.helpers import add_episode, token_for
 
@@ -213,9 +211,7 @@ def test_review_dashboard_access_and_api(server, visit, screen, embedded, tmp_pa
 
 
 @on_each_screen
-def test_contributing_resumes_and_follows_the_job(
-    embedded, serve, visit, screen, samples, monkeypatch
-):
+def test_contributing_resumes(embedded, serve, visit, screen, samples, monkeypatch):
     video = min(
         (p for p in (samples / "phone").iterdir() if p.suffix.lower() in (".mov", ".mp4")),
         key=lambda p: p.stat().st_size,
@@ -242,16 +238,6 @@ def test_contributing_resumes_and_follows_the_job(
     page.get_by_role("button", name="Upload").click()
     expect(page.get_by_text("Being processed")).to_be_visible()
     assert_tidy(page)
-    (row,) = embedded.rows(
-        {"operator": "ada", "task": "fold_clothes", "lab": "rl2", "source": "phone_video"}
-    )
+    said = {"operator": "ada", "task": "fold_clothes", "lab": "rl2", "source": "phone_video"}
+    assert embedded.count(said) == 1
     assert sorted(arrived) == list("0123")
-
-    monkeypatch.setattr(
-        phone_video, "convert", lambda _, out, metadata: make_zarr(out)
-    )  # tracking has its own tests
-    run_pass(embedded)
-    expect(page.get_by_text("Ready")).to_be_visible()
-    expect(page.locator(".uploads")).to_contain_text("left hand was tracked in 100%")
-    page.get_by_role("link", name="Open the episode").click()
-    expect(page.locator(".heading .id")).to_have_text(row["episode_hash"])

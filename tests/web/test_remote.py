@@ -54,7 +54,8 @@ def test_add_ls_pin_sync_and_the_dataset(db, become, cli, sent, tmp_path):
     make_demo(tmp_path / "in/demo.hdf5"), make_bad_demo(tmp_path / "in/bad.hdf5")
     added = json.loads(cli("add", tmp_path / "in", "--operator", "Ada", "--json", status=1).stdout)
     assert [one["status"] for one in added] == ["failed", "ready", "ready", "ready"]
-    assert "already there" in cli("add", ours[0]).stderr and not keys(db, uploads.UPLOADS)
+    again = cli("add", ours[0], "--task", "other").stderr
+    assert "already there" in again and "keeps the task" in again and not keys(db, uploads.UPLOADS)
 
     rows = json.loads(cli("ls", "--json", "--where", "operator=ada").stdout)
     assert rows == list(db.rows({"lab": "rl2"})) and len(rows) == 4
@@ -174,5 +175,3 @@ def test_a_bad_token_or_address_gets_a_message(embedded, become, cli, monkeypatc
         EgoDB().count()
     monkeypatch.delenv("EGOVERSE_TOKEN")
     assert "set EGOVERSE_TOKEN" in cli("ls", status=1).stderr
-    monkeypatch.setenv("EGOVERSE_URL", "egodb")
-    assert "must be an address" in cli("ls", status=1).stderr

@@ -1,6 +1,7 @@
 """Who may do what: roles by lab, tokens, and the log of changes."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +10,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from egoverse.db import rows
+from egoverse.db import ledger, rows
 from egoverse.db.egodb import EgoDB, iso_time
 from egoverse.db.tables import changes, roles, tokens
-from egoverse.errors import UsageError, check_choice
+from egoverse.errors import UsageError, check_choice, nearest
 
 ROLES = ("viewer", "contributor", "admin")
 """Each includes those before it."""
@@ -53,7 +54,10 @@ class User:
     def require(self, role: str, lab: str) -> None:
         if not self.may(role, lab):
             where = "every lab" if lab in ("", EVERY_LAB) else f"the lab {lab!r}"
-            raise ForbiddenError(f"this needs the role {role} in {where}, which {self.name} lacks")
+            held = f"; it has it in {nearest(lab, labs)}" if (labs := self.labs(role)) else ""
+            raise ForbiddenError(
+                f"this needs the role {role} in {where}, which {self.name}'s token lacks{held}"
+            )
 
 
 OWNER = User("owner", {EVERY_LAB: "admin"})
@@ -106,6 +110,8 @@ def set_role(db: EgoDB, by: User, name: str, lab: str, role: str | None) -> None
         record(connection, by, f"made {role}" if role else "removed", lab, name)
 
     db.catalog.write(change)
+    if not role:
+        ledger.note_revocations(db)
 
 
 def list_roles(db: EgoDB, by: User) -> list[dict[str, Any]]:
@@ -164,6 +170,7 @@ def revoke_token(db: EgoDB, by: User, id: str) -> None:
                 record(connection, by, f"revoked token {id}", lab, token["user_name"])
 
     db.catalog.write(change)
+    ledger.note_revocations(db)
 
 
 def read_log(db: EgoDB, by: User, limit: int, before: int | None = None) -> list[dict[str, Any]]:
@@ -188,6 +195,10 @@ def _revoke(connection: sa.Connection, which: sa.ColumnElement[bool]) -> int:
 
 def _name(what: str, text: str) -> str:
     name = rows.clean(text)
-    if not name.isprintable() or not 0 < len(name) <= rows.MAX_NAME:
+    # Persian and Indic names need the two joiners, and Japanese ones have a space of their own.
+    if (
+        not re.sub("[\u200c\u200d\u3000]", "", name).isprintable()
+        or not 0 < len(name) <= rows.MAX_NAME
+    ):
         raise UsageError(f"a {what}'s name has 1 to {rows.MAX_NAME} printable characters")
     return name

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import pydantic
+from pydantic_core import PydanticSerializationError
 
 from egoverse.config import Config
 from egoverse.db import manifest
@@ -29,6 +30,7 @@ from egoverse.progress import progress
 INBOX, BUNDLES, RAW = "inbox", "bundles", "raw"
 PIECE_BYTES = 32 << 20
 _UPLOADS = 8
+"""To a bucket, at a time. Each holds a piece in memory, and a disk gains nothing from so many."""
 
 
 class RawFile(Config):
@@ -58,8 +60,16 @@ class Bundle(Config):
     """Annotations that people have edited, which replace those of a new conversion."""
 
     @pydantic.model_validator(mode="after")
-    def _plain_names(self) -> Self:
+    def _can_be_stored(self) -> Self:
         manifest.check_names(file.name for file in self.files)
+        if self.recorded_at and not 1900 < self.recorded_at.year < 3000:
+            raise ValueError(f"it cannot have been recorded in the year {self.recorded_at.year}")
+        try:
+            self.model_dump_json()
+        except PydanticSerializationError:
+            raise ValueError(
+                "a name or text is not UTF-8, or a value is nested too deeply"
+            ) from None
         return self
 
     @classmethod
@@ -115,7 +125,7 @@ class Uploader:
     """Hashes and stores each file once, however many recordings share it. Threads may share it."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._pool = store, ThreadPoolExecutor(_UPLOADS)
+        self._store, self._pool = store, ThreadPoolExecutor(_UPLOADS if store.access else 2)
         self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
         self._measure = cache(lambda path, _stamp: manifest.measure(path))
         self._stored: set[str] = set()
@@ -170,13 +180,16 @@ def download(store: Store, bundle: Bundle, file: RawFile, path: Path) -> None:
     """Join a file's pieces, and check them."""
     path.parent.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256()
+    damaged = DataError(f"the stored {file.name} fails its checksum; add the recording again")
     with path.open("wb") as out:
         try:
             for key in bundle.pieces(file):
                 for block in store.stream(key):
                     digest.update(block)
                     out.write(block)
+                    if out.tell() > file.size:
+                        raise damaged
         except FileNotFoundError:
             raise DataError(f"the store has lost {file.name}; add the recording again") from None
     if digest.hexdigest() != file.sha256:
-        raise DataError(f"the stored {file.name} fails its checksum; add the recording again")
+        raise damaged

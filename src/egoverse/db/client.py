@@ -1,26 +1,45 @@
-"""Requests to the web server of a shared EgoDB, and its files as a store."""
+"""Requests to the web server of a shared EgoDB."""
 
 import json
-import time
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
-from functools import lru_cache
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import urllib3
 
 from egoverse.db import forking
-from egoverse.db.faults import UnavailableError
+from egoverse.db.faults import PATIENCE_S, UnavailableError
 from egoverse.db.store import BLOCK_BYTES
-from egoverse.db.stores import Stores
 from egoverse.errors import DataError, UsageError
 
-_REUSE_S = 120
-"""A presigned address is used for at most this long; the server makes it last longer."""
-_FINISH_S = 3600
-"""The server may check a large upload for this long."""
+API_HEADER, API_VERSION = "X-Egoverse-Api", "1"
+"""The server marks its answers, so a login portal's or a proxy's page is never taken for one."""
+MAX_ANSWER_BYTES = 1 << 30
+_RETRIES = urllib3.Retry(
+    8,
+    connect=5,
+    read=2,
+    allowed_methods=None,
+    status_forcelist=(429, 502, 503, 504),
+    backoff_factor=0.1,
+    backoff_max=8,
+    raise_on_status=False,
+    respect_retry_after_header=False,  # it may ask for hours
+)
+
+Answer = urllib3.BaseHTTPResponse
+
+
+class _MissingError(UsageError, FileNotFoundError):
+    pass
+
+
+class _BrokenOffError(UnavailableError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -29,69 +48,115 @@ class Client:
     token: str = field(repr=False)
 
     def __post_init__(self) -> None:
-        parts = urlsplit(self.url)
-        if parts.scheme not in ("http", "https") or not parts.netloc or parts.query:
-            raise UsageError("EGOVERSE_URL must be an address such as https://egodb.example.org")
+        if not re.fullmatch(r"(?i)https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?", self.url):
+            raise UsageError(
+                "EGOVERSE_URL must be an address such as https://egodb.example.org, with no path"
+            )
         if not (self.token.isascii() and self.token.isprintable() and self.token):
             raise UsageError(f"set EGOVERSE_TOKEN to a token that {self.url} issued")
 
-    def call(self, path: str, body: object = None) -> Any:
+    def call(self, path: str, body: object = None, patience_s: float = PATIENCE_S) -> Any:
         """GET or, with a body, POST. Each of them can be repeated safely."""
         data = None if body is None else json.dumps(body, default=_plain).encode()
-        timeout = urllib3.Timeout(connect=5, read=_FINISH_S)
-        answer = self.send("POST" if data else "GET", path, data, timeout=timeout)
+        text = whole(lambda: self.send("POST" if data else "GET", path, data, None, patience_s))
         try:
-            return json.loads(answer.data)
-        except ValueError:
-            raise UsageError(f"{self.url} does not answer as an EgoDB's web server does") from None
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            raise UnavailableError(f"the answer of {self.url} is cut short, or not JSON") from None
 
     def send(
-        self, method: str, target: str, body: bytes | None = None, **options: Any
-    ) -> urllib3.BaseHTTPResponse:
-        """To a path of the server, or to a presigned address, which never gets the token."""
-        headers, ours = options.pop("headers", {}), target.startswith("/")
+        self,
+        method: str,
+        target: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        patience_s: float = PATIENCE_S,
+    ) -> Answer:
+        """To a path of the server, or to a presigned address, which never gets the token.
+
+        The answer's body is left for `blocks` or `whole` to read.
+        """
+        headers, ours = dict(headers or {}), target.startswith("/")
         if ours:
             target = self.url + target
             headers |= {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         scheme, host = urlsplit(target)[:2]
-        busy = (429, 502, 503, 504)
-        retries = urllib3.Retry(
-            8,
-            connect=5,
-            allowed_methods=None,
-            status_forcelist=busy,
-            backoff_factor=0.1,
-            backoff_max=8,
-        )
-        options |= {"headers": headers, "retries": retries.new(raise_on_status=False)}
         try:
             answer = forking.pool(scheme, host).request(
-                method, target, body=body, redirect=False, decode_content=False, **options
+                method,
+                target,
+                body=body,
+                headers=headers,
+                retries=_RETRIES,
+                timeout=urllib3.Timeout(connect=5, read=patience_s),
+                redirect=False,
+                preload_content=False,
+                decode_content=False,
             )
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", None) or type(error).__name__
             raise UnavailableError(f"cannot reach {scheme}://{host}: {cause}") from None
-        if answer.status >= 400 and answer.status != 416:
+        if ours and answer.headers.get(API_HEADER) != API_VERSION:
+            answer.close()
+            raise UnavailableError(_stranger(answer, self.url))
+        if answer.status >= (400 if ours else 300) and answer.status != 416:
             raise _refusal(answer, f"{scheme}://{host}", ours)
         return answer
 
 
-class _MissingError(UsageError, FileNotFoundError):
-    pass
-
-
-def _refusal(answer: urllib3.BaseHTTPResponse, server: str, ours: bool) -> Exception:
+def blocks(answer: Answer) -> Iterator[bytes]:
+    """An answer's body. A range that lies past the end has none."""
     try:
-        message = str(json.loads(answer.data)["detail"])
-    except (ValueError, KeyError, TypeError):
+        yield from answer.stream(BLOCK_BYTES) if answer.status != 416 else ()
+    except urllib3.exceptions.HTTPError as error:
+        raise _BrokenOffError(f"the server's answer broke off: {error}") from None
+    finally:
+        if answer.connection:  # not read to its end, so it cannot be used again
+            answer.close()
+
+
+def whole(ask: Callable[[], Answer]) -> bytes:
+    """The body of an answer, which is asked for again if it breaks off."""
+    for _ in range(2):
+        with suppress(_BrokenOffError):
+            return _joined(ask())
+    return _joined(ask())
+
+
+def _joined(answer: Answer) -> bytes:
+    parts, size = [], 0
+    for block in blocks(answer):
+        parts.append(block)
+        if (size := size + len(block)) + (answer.length_remaining or 0) > MAX_ANSWER_BYTES:
+            raise UnavailableError(f"the server's answer is over {MAX_ANSWER_BYTES >> 20:,} MiB")
+    return b"".join(parts)
+
+
+def _stranger(answer: Answer, server: str) -> str:
+    if version := answer.headers.get(API_HEADER):
+        return (
+            f"{server} has version {version:.20} of the API, and this egoverse has version "
+            f"{API_VERSION}: install the release that the server runs"
+        )
+    if moved := answer.get_redirect_location():
+        return f"{server} redirects to {moved!r:.200}: EGOVERSE_URL must be the final address"
+    return (
+        f"{server} answers {answer.status} {answer.reason}, but not as an EgoDB's web server "
+        "does: check EGOVERSE_URL, and any proxy on the way"
+    )
+
+
+def _refusal(answer: Answer, server: str, ours: bool) -> Exception:
+    try:
+        message = str(json.loads(next(blocks(answer), b""))["detail"])
+    except (ValueError, KeyError, TypeError, RecursionError):
         message = f"{server} answers {answer.status} {answer.reason}"
-    if answer.status == 401:
+    if answer.status == 401 and ours:
         return UnavailableError(f"{server} does not accept EGOVERSE_TOKEN: it is wrong or revoked")
     if answer.status >= 500 or not (ours or answer.status in (404, 412)):
         return UnavailableError(message)
-    return {404: _MissingError, 412: DataError, 422: DataError}.get(answer.status, UsageError)(
-        message
-    )
+    kinds = {404: _MissingError, 412: DataError, 422: DataError}
+    return kinds.get(answer.status, UsageError)(message)
 
 
 def _plain(value: Any) -> Any:
@@ -99,71 +164,3 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     return str(value) if isinstance(value, date) or not hasattr(value, "__iter__") else list(value)
-
-
-@dataclass(frozen=True)
-class EpisodeStore:
-    """The reading half of `Store`, for one episode's files."""
-
-    client: Client
-    episode_id: str
-    access = True
-
-    @property
-    def url(self) -> str:
-        return self.client.url
-
-    def get(self, key: str, span: forking.Span = None) -> bytes:
-        answer = self._open(key, forking.range_header(span))
-        return b"" if answer.status == 416 else answer.data
-
-    def etag(self, key: str) -> str:
-        return self._open(key, {"Range": "bytes=0-0"}).headers.get("ETag", "")
-
-    def stream(self, key: str, etag: str = "") -> Iterator[bytes]:
-        answer = self._open(key, {"If-Match": etag} if etag else {}, preload_content=False)
-        try:
-            yield from answer.stream(BLOCK_BYTES)
-        except urllib3.exceptions.HTTPError as error:
-            raise UnavailableError(f"the download of {key} broke off: {error}") from None
-        finally:
-            if answer.connection:  # not read to its end, so it cannot be used again
-                answer.close()
-
-    def list(self, prefix: str) -> Iterator[dict[str, Any]]:
-        yield from self.client.call(self._route("files", prefix))
-
-    def _route(self, name: str, key: str) -> str:
-        return f"/api/episodes/{quote(self.episode_id, safe='')}/{name}?{urlencode({'key': key})}"
-
-    def _open(self, key: str, headers: dict[str, str], **options: Any) -> Any:
-        signed = _addresses(self, int(time.time() // _REUSE_S))
-        if key not in signed:
-            route = self._route("file", key)
-            answer = self.client.send("GET", route, headers=dict(headers), **options)
-            if answer.status != 307:
-                return answer
-            answer.drain_conn()
-            signed[key] = answer.headers["Location"]
-        return self.client.send("GET", signed[key], headers=headers, **options)
-
-
-@lru_cache(maxsize=4096)
-def _addresses(_store: EpisodeStore, _period: int) -> dict[str, str]:
-    return {}
-
-
-@dataclass(frozen=True)
-class ServerStores(Stores):
-    """`root` is the server's address."""
-
-    client: Client | None = None
-    owners: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
-    """The ids of imported episodes by their paths, which need not contain them."""
-
-    def address(self, path: str) -> str:
-        return path if not path or "://" in path else f"{self.root}/{path}"
-
-    def locate(self, path: str) -> tuple[Any, str]:
-        assert self.client
-        return EpisodeStore(self.client, self.owners.get(path) or path.split("/")[1]), path

@@ -5,7 +5,6 @@ edits of one thing is refused instead of overwriting the other.
 """
 
 import threading
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
@@ -20,36 +19,17 @@ from egoverse.db.egodb import iso_time
 from egoverse.db.filters import LISTED, Filters, Where
 from egoverse.db.manifest import EPISODES
 from egoverse.db.processing import quick_findings
+from egoverse.db.span_changes import MAX_SPANS, ConflictError, SpanChange, changed_spans
 from egoverse.db.tables import REGISTRY, REVIEWS, episodes, jobs, revisions, withdrawals
 from egoverse.db.views import View
-from egoverse.episode import Episode, Span
+from egoverse.episode import Episode
 from egoverse.errors import UsageError, check_choice
 
 Field = Literal[
     "task", "task_description", "lab", "operator", "scene", "objects", "tags", "license", "review"
 ]
-MAX_SPANS = 10_000
 _FILES = ("checksum", "zarr_processed_path", "zarr_mp4_path")
 _turns = [threading.Lock() for _ in range(64)]
-
-
-class ConflictError(UsageError):
-    """Somebody else changed the same thing first."""
-
-
-class Piece(Config):
-    """A span of frames, without `end`."""
-
-    text: str = pydantic.Field(max_length=rows.MAX_TEXT)
-    start: int = pydantic.Field(ge=0)
-    end: int = pydantic.Field(ge=0)
-
-
-class SpanChange(Config):
-    """Without `old` it adds a span, and without `new` it deletes one."""
-
-    old: Piece | None = None
-    new: Piece | None = None
 
 
 class FieldChange(Config):
@@ -116,9 +96,11 @@ def _attempt(view: View, row: rows.Row, change: Edit) -> int | None:
     notes = [f"{name}: {row[name]!r:.80} to {value!r:.80}" for name, value in values.items()]
     kept, findings = None, None
     if change.spans:
-        episode = Episode(view.stores.files(row[_FILES[1]], row["checksum"]), row["episode_hash"])
+        episode = Episode(
+            view.stores.files(row["zarr_processed_path"], row["checksum"]), row["episode_hash"]
+        )
         before = respan.current(row, episode)
-        if (spans := _new_spans(before, change.spans, episode.num_frames)) != before:
+        if (spans := changed_spans(before, change.spans, episode.num_frames)) != before:
             findings = None if row["checksum"] else quick_findings(episode)
             values |= revising.store_spans(view.whole, row, episode, spans)
             kept = respan.in_seconds(spans, episode.fps)
@@ -149,29 +131,6 @@ def _new_values(view: View, row: rows.Row, change: Edit) -> rows.Row:
         view.user.require("admin", lab)
     rows.check_sizes(values)
     return values
-
-
-def _new_spans(before: list[Span], changes: Sequence[SpanChange], frames: int) -> list[Span]:
-    spans, added = list(before), []
-    for change in changes:
-        old, new, extra = change.old, change.new, {}
-        if old:
-            if (found := _find(spans, old)) is None:
-                raise ConflictError(f"somebody else has changed the span {old.text!r:.200}")
-            extra = dict(spans.pop(found).extra)
-        if new and not (rows.clean(new.text) and new.start < new.end <= frames):
-            raise UsageError(f"a span needs text, and frames between 0 and {frames}")
-        if new:
-            added.append(Span(rows.clean(new.text), new.start, new.end, extra))
-    spans += [span for span in added if span not in spans]  # a repeated request adds nothing
-    if len(spans) > MAX_SPANS:
-        raise UsageError(f"an episode has at most {MAX_SPANS:,} spans")
-    return sorted(spans, key=lambda span: (span.start, span.end))
-
-
-def _find(spans: Sequence[Span], piece: Piece) -> int | None:
-    wanted = piece.text, piece.start, piece.end
-    return next((i for i, s in enumerate(spans) if (s.text, s.start, s.end) == wanted), None)
 
 
 def _commit(

@@ -11,11 +11,12 @@ import sqlalchemy as sa
 
 from egoverse import settings
 from egoverse.db import excerpts, pins
-from egoverse.db.client import Client, ServerStores
+from egoverse.db.client import Client
 from egoverse.db.egodb import EgoDB
 from egoverse.db.filters import Filters, Where
 from egoverse.db.rows import Row
 from egoverse.db.selection import Selection
+from egoverse.db.server_files import ServerStores
 from egoverse.errors import UsageError
 
 _PAGE = 2000

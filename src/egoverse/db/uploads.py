@@ -6,12 +6,14 @@ name, so that nobody can claim or overwrite another's files by naming their chec
 """
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import pydantic
 import sqlalchemy as sa
@@ -23,12 +25,12 @@ from egoverse.db.access import EVERY_LAB, ForbiddenError, User
 from egoverse.db.bundles import BUNDLES, Bundle, Uploader
 from egoverse.db.details import Details
 from egoverse.db.egodb import EgoDB
-from egoverse.db.processing import recognise
 from egoverse.db.quotas import TooLargeError
 from egoverse.db.scratch import scratch
 from egoverse.db.tables import REGISTRY, withdrawals
 from egoverse.episode.video_read import SUFFIXES
 from egoverse.errors import DataError, UsageError
+from egoverse.formats import phone_video
 
 UPLOADS = "uploads"
 PIECE_BYTES = 8 << 20
@@ -36,6 +38,8 @@ MAX_BYTES = 50 << 30
 KEPT = timedelta(days=7)
 KEY = "^[0-9a-f]{16,64}$"
 _PIECES_PER_ANSWER = 256
+_turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+"""An offer that a proxy's timeout made its client repeat waits for the first one's check."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,9 @@ class Limits:
 class Video(Config):
     name: str = pydantic.Field(max_length=1000)
     """Only its suffix is used."""
-    size: int = pydantic.Field(gt=0)
+    size: int = pydantic.Field(gt=0, le=1 << 40)
     details: Details
+    settings: phone_video.Settings = phone_video.Settings()
 
 
 class Offer(Config):
@@ -59,6 +64,13 @@ class Offer(Config):
     """The same whenever these files are offered, and different for any others."""
     bundles: tuple[Bundle, ...] = ()
     video: Video | None = None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Of its files, by name."""
+        if self.video:
+            return {_video_name(self.video.name): self.video.size}
+        return {file.name: file.size for bundle in self.bundles for file in bundle.files}
 
 
 def piece_key(user: User, key: str, index: int) -> str:
@@ -76,45 +88,52 @@ def receive(db: EgoDB, user: User, offer: Offer, limits: Limits) -> dict[str, An
     """The `missing` pieces of the files, joined in order of name; or else what was `added`."""
     if bool(offer.bundles) == bool(offer.video):
         raise UsageError("an upload offers either bundles or a video")
-    sizes = {file.name: file.size for bundle in offer.bundles for file in bundle.files}
-    if offer.video:
-        details = offer.video.details
-        details = details.model_copy(update={"lab": _lab(user, details.lab or "")})
-        sizes = {_video_name(offer.video.name): offer.video.size}
-    if (total := sum(sizes.values())) > (max_bytes := limits.upload_bytes):
+    if (total := sum(offer.sizes.values())) > (max_bytes := limits.upload_bytes):
         raise TooLargeError(f"{total / 2**30:,.1f} GiB is past the limit of {max_bytes / 2**30:g}")
     db.check_store()
+    if offer.video:
+        _lab(user, offer.video.details.lab or "")
     bundles = [_admitted(db, user, bundle) for bundle in offer.bundles]
     store, folder = db.stores.own, _folder(user, offer.key)
-    operators = _demonstrators(db, offer, folder)
-    known = [_known(db, user, bundle) for bundle in bundles]
-    if known and all(known):
-        return {"missing": [], "added": known}
-    quotas.reserve(db, user, folder, total, limits.daily_bytes)
-    have = {meta["path"]: meta["size"] for meta in store.list(folder)}
-    pieces = [
-        {"index": index, "start": start, "size": min(PIECE_BYTES, total - start)}
-        for index, start in enumerate(range(0, total, PIECE_BYTES))
-    ]
-    if missing := [p for p in pieces if have.get(f"{folder}/{p['index']}") != p["size"]]:
-        for operator in operators:
-            store.put(f"{folder}/{_mark(operator)}", b"")
-        left = sum(piece["size"] for piece in missing)
-        return {"missing": missing[:_PIECES_PER_ANSWER], "missing_bytes": left, "added": []}
+    with _turns.setdefault(folder, threading.Lock()):
+        operators = _demonstrators(db, offer, folder)
+        known = [_known(db, user, bundle) for bundle in bundles]
+        if known and all(known):
+            return {"missing": [], "missing_bytes": 0, "added": known}
+        quotas.reserve(db, user, folder, total, limits.daily_bytes)
+        have = {meta["path"]: meta["size"] for meta in store.list(folder)}
+        pieces = [
+            {"index": index, "start": start, "size": min(PIECE_BYTES, total - start)}
+            for index, start in enumerate(range(0, total, PIECE_BYTES))
+        ]
+        if missing := [p for p in pieces if have.get(f"{folder}/{p['index']}") != p["size"]]:
+            for operator in operators:
+                store.put(f"{folder}/{_mark(operator)}", b"")
+            left = sum(piece["size"] for piece in missing)
+            return {"missing": missing[:_PIECES_PER_ANSWER], "missing_bytes": left, "added": []}
+        added = _finish(db, user, offer, bundles, len(pieces))
+    return {"missing": [], "missing_bytes": 0, "added": added}
+
+
+def _finish(db: EgoDB, user: User, offer: Offer, bundles: list[Bundle], pieces: int) -> list[Any]:
+    """After any refusal but that of a bad file, the pieces stay for a corrected offer."""
+    store, folder = db.stores.own, _folder(user, offer.key)
     with scratch(db.home / "scratch") as root, closing(Uploader(store)) as uploader:
         try:
-            _split((store.get(f"{folder}/{p['index']}") for p in pieces), sizes, root)
-            if offer.video:
-                found = recognise(root / next(iter(sizes)))
-                files = [uploader.measure(root, name) for name in found.files]
-                bundles = [_admitted(db, user, Bundle.of(found, files, details))]
+            blocks = (block for n in range(pieces) for block in store.stream(f"{folder}/{n}"))
+            _split(blocks, offer.sizes, root)
+            if video := offer.video:
+                (name,) = offer.sizes
+                found = phone_video.describe(root / name, video.settings.model_dump())
+                files = [uploader.measure(root, name)]
+                bundles = [_admitted(db, user, Bundle.of(found, files, video.details))]
             added = [_register(db, user, uploader, root, bundle) for bundle in bundles]
         except DataError as error:
             store.delete_below(folder)
             raise DataError(str(error).replace(f"{root}/", "")) from None
     store.delete_below(folder)
     quotas.close(db, user, folder)
-    return {"missing": [], "added": added}
+    return added
 
 
 def sweep(db: EgoDB) -> None:
@@ -193,11 +212,15 @@ def _known(db: EgoDB, user: User, bundle: Bundle) -> dict[str, Any] | None:
     with db.catalog.read() as connection:
         row = _check_owner(connection, user, bundle)
         if row and not records.improves(connection, row, bundle):
-            return {"episode_hash": row["episode_hash"], "new": False}
+            return {
+                "episode_hash": row["episode_hash"],
+                "new": False,
+                "message": records.ignored(row, bundle),
+            }
     return None
 
 
-def _split(pieces: Iterator[bytes], sizes: dict[str, int], root: Path) -> None:
+def _split(blocks: Iterator[bytes], sizes: dict[str, int], root: Path) -> None:
     rest = memoryview(b"")
     for name, left in sorted(sizes.items()):
         try:
@@ -207,7 +230,7 @@ def _split(pieces: Iterator[bytes], sizes: dict[str, int], root: Path) -> None:
             raise DataError(f"{name!r} cannot be both a file and a folder") from None
         with file:
             while left:
-                rest = rest or memoryview(next(pieces))
+                rest = rest or memoryview(next(blocks))
                 written = file.write(rest[:left])
                 rest, left = rest[written:], left - written
 
@@ -222,6 +245,7 @@ def _register(db: EgoDB, user: User, uploader: Uploader, root: Path, bundle: Bun
         _check_owner(connection, user, bundle)
         id, new = records.register(connection, bundle)
         access.record(connection, user, "uploaded", bundle.metadata.lab, id)
-        return {"episode_hash": id, "new": new}
+        row = records.get(connection, id)
+        return {"episode_hash": id, "new": new, "message": row and records.ignored(row, bundle)}
 
     return db.catalog.write(enter)

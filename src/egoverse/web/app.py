@@ -11,8 +11,8 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from egoverse.db.access import ForbiddenError, NotFoundError
-from egoverse.db.editing import ConflictError
 from egoverse.db.quotas import TooLargeError
+from egoverse.db.span_changes import ConflictError
 from egoverse.errors import DataError, EgoVerseError, UsageError
 from egoverse.web.guard import Guard
 from egoverse.web.routes import (

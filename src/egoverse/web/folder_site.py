@@ -4,12 +4,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from egoverse.db import manifest
+from egoverse.db import manifest, previews
 from egoverse.db.egodb import EgoDB
 from egoverse.db.folders import FolderCatalog
 from egoverse.db.rows import Row
 from egoverse.db.tables import episodes, texts
-from egoverse.episode import preview_path
 from egoverse.web.site import Site
 
 
@@ -30,8 +29,6 @@ def folder_site(folder: Path, home: Path) -> Site:
 
 def _with_files(row: Row) -> Row:
     path = Path(row["zarr_processed_path"])
-    beside = preview_path(path)
-    previews = (beside, beside.with_stem(f"{beside.stem}_video"))
     size = row["size_bytes"] or sum((path / n).stat().st_size for n in manifest.file_names(path))
-    preview = next((str(file) for file in previews if file.is_file()), "")
+    preview = next(map(str, previews.beside(path)), "")
     return row | {"zarr_mp4_path": preview, "size_bytes": size, "checksum": ""}

@@ -5,10 +5,13 @@ from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from egoverse.db.client import API_HEADER, API_VERSION
+
 MAX_BODY_BYTES = 16 << 20
 _MAX_LOGIN_BYTES = 4 << 10
 _TOO_LARGE = f"a request may carry up to {MAX_BODY_BYTES >> 20} MiB"
 _HEADERS = {
+    API_HEADER: API_VERSION,
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; media-src 'self' blob:; connect-src 'self'; form-action 'self'; "
     "base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",

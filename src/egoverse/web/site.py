@@ -21,7 +21,6 @@ from egoverse.errors import UsageError
 OWN_PAGE_HEADER = "X-Egoverse"
 """Another site's page cannot send it, so it cannot act with a visitor's cookie."""
 _LISTS = (os.cpu_count() or 1) + 1
-_NOT_FILTERS = frozenset({"where", "limit", "after", "containing"})
 
 
 @dataclass
@@ -85,26 +84,31 @@ async def changeable(site: TheSite) -> None:
         raise ForbiddenError("a plain folder is only shown; 'egoverse add' it to change anything")
 
 
-async def _filters(
-    request: Request,
-    where: Annotated[
-        list[str] | None,
-        Query(
-            description="A condition as for `ls --where`. Any other parameter, such as `lab=rl2`, "
-            "is a column and one of its exact values; repeat it for more."
-        ),
-    ] = None,
-) -> dict[str, Any]:
-    filters = parse_where(where or [])
-    for name in request.query_params.keys() - _NOT_FILTERS:
-        values = request.query_params.getlist(name)
-        if name not in filters:
-            filters[name] = values
-        elif isinstance(filters[name], dict) and "in" not in filters[name]:
-            filters[name]["in"] = values
-        else:
-            raise UsageError(f"{name} has values both by itself and in 'where'")
-    return dict(sorted(filters.items()))
+_Where = Annotated[
+    list[str] | None,
+    Query(
+        description="A condition as for `ls --where`. Any other parameter, such as `lab=rl2`, "
+        "is a column and one of its exact values; repeat it for more."
+    ),
+]
 
 
-TheFilters = Annotated[dict[str, Any], Depends(_filters)]
+def filters_beside(*own: str) -> Any:
+    """Each parameter but a route's `own` is a filter, so that none is silently ignored."""
+
+    async def given(request: Request, where: _Where = None) -> dict[str, Any]:
+        filters = parse_where(where or [])
+        for name in request.query_params.keys() - {"where", *own}:
+            values = request.query_params.getlist(name)
+            if name not in filters:
+                filters[name] = values
+            elif isinstance(filters[name], dict) and "in" not in filters[name]:
+                filters[name]["in"] = values
+            else:
+                raise UsageError(f"{name} has values both by itself and in 'where'")
+        return dict(sorted(filters.items()))
+
+    return Depends(given)
+
+
+TheFilters = Annotated[dict[str, Any], filters_beside()]

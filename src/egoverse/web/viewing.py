@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from egoverse.db import respan
-from egoverse.db.rows import Row
+from egoverse.db.rows import Row, clean
 from egoverse.db.stores import Stores
 from egoverse.embodiments import SIDES, hand
 from egoverse.episode import Episode, keys, pictures
@@ -47,7 +47,17 @@ def describe(row: Row, episode: Episode) -> dict[str, Any]:
         "cameras": [_camera(episode, name) for name in episode.cameras],
         "signals": [{"key": key, **asdict(keys.info(key))} for key in episode.keys],
         "spans": [{"text": s.text, "start": s.start, "end": s.end} for s in spans],
+        "tracking": _tracking(episode.metadata.extra.get("tracking")),
     }
+
+
+def _tracking(facts: object) -> dict[str, Any] | None:
+    """How it was made from a video. Whoever uploads an episode may have put anything there."""
+    if not isinstance(facts, dict) or not isinstance(notes := facts.get("notes"), list):
+        return None
+    sources = {name: clean(str(facts.get(name, ""))) for name in ("intrinsics", "hand_scale")}
+    blurred = facts.get("faces_blurred") is True
+    return {**sources, "faces_blurred": blurred, "notes": [clean(str(n)) for n in notes[:20]]}
 
 
 def _camera(episode: Episode, name: str) -> dict[str, Any]:

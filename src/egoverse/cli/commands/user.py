@@ -1,6 +1,8 @@
+import shlex
+
 import click
 
-from egoverse.cli.output import json_option, print_json, print_table
+from egoverse.cli.output import json_option, plain, print_json, print_table
 
 _LAB = click.option("--lab", required=True, help="Its name, or '*' for every lab.")
 
@@ -24,7 +26,8 @@ def add(name: str, lab: str, role: str) -> None:
     from egoverse.db import EgoDB, access
 
     access.set_role(EgoDB(), access.OWNER, name, lab, role)
-    click.echo("Done. 'egoverse token create NAME' makes a token to log in with.", err=True)
+    click.echo(plain(f"{name} now has the role {role} in {lab}."), err=True)
+    click.echo(plain(f"To log in: egoverse token create {shlex.quote(name)}"), err=True)
 
 
 @command.command()

@@ -1,4 +1,6 @@
+import signal
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -63,10 +65,14 @@ def command(
         site.census.refresh()
         if not _is_loopback(host):
             click.echo("Warning: tokens travel unencrypted; put an HTTPS proxy in front.", err=True)
+        if site.converts and not find_spec("gtsam"):
+            click.echo("Warning: uploaded videos wait until the 'track' extra is here.", err=True)
         click.echo(
             f"Serving {site.folder or site.db}. This link logs you in as its owner:", err=True
         )
         click.echo(server.login_url)
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
+        stack.callback(signal.signal, signal.SIGTERM, before)
         with suppress(KeyboardInterrupt):
             server.run()
 

@@ -15,7 +15,15 @@ from egoverse.db import composition, editing, excerpts, facets, pins, queue, sel
 from egoverse.db.filters import Filters
 from egoverse.db.rows import clean
 from egoverse.db.views import View
-from egoverse.web.site import Site, TheCensus, TheFilters, TheSite, TheView, changeable
+from egoverse.web.site import (
+    Site,
+    TheCensus,
+    TheFilters,
+    TheSite,
+    TheView,
+    changeable,
+    filters_beside,
+)
 
 router = APIRouter(tags=["Catalog"])
 MAX_PAGE = 2000
@@ -47,7 +55,7 @@ class Name(Config):
 async def list_episodes(
     site: TheSite,
     view: TheView,
-    filters: TheFilters,
+    filters: Annotated[dict[str, Any], filters_beside("limit", "after")],
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100,
     after: str = "",
 ) -> Response:
@@ -75,7 +83,12 @@ def count(view: TheView, body: Question) -> dict[str, Any]:
 
 
 @router.get("/facets/{name}")
-def facet(seen: TheCensus, filters: TheFilters, name: str, containing: str = "") -> Any:
+def facet(
+    seen: TheCensus,
+    filters: Annotated[dict[str, Any], filters_beside("containing")],
+    name: str,
+    containing: str = "",
+) -> Any:
     """A column's commonest values with their counts, or those of the `quality` conditions."""
     return facets.facet(seen, filters, name, containing)
 

@@ -84,6 +84,8 @@ def _relay(store: Store, key: str, wanted: str) -> Response:
     if (meta := store.head(key)) is None:
         raise NotFoundError("its preview is not in the store")
     size, headers = meta["size"], {**ASK_AGAIN, "Accept-Ranges": "bytes"}
+    if last := re.fullmatch(r"bytes=-(\d{1,18})", wanted):
+        wanted = f"bytes={max(size - int(last[1]), 0)}-"
     if not (match := re.fullmatch(r"bytes=(\d{1,18})-(\d{0,18})", wanted)):
         blocks = map(bytes, store.stream(key))
         return StreamingResponse(blocks, 200, {**headers, "Content-Length": str(size)}, "video/mp4")

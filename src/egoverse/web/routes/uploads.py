@@ -3,13 +3,16 @@
 from datetime import timedelta
 from typing import Annotated, Any
 
+import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Path, Request
 from fastapi.concurrency import run_in_threadpool
 
 from egoverse.db import adding, uploads
 from egoverse.db.access import ForbiddenError
 from egoverse.db.rows import clean
+from egoverse.db.tables import episodes
 from egoverse.episode.protocol import BUILT_IN, Protocol
+from egoverse.formats import phone_video, stereo_rig
 from egoverse.web.routes.catalog import Ids
 from egoverse.web.site import TheSite, TheView, changeable
 
@@ -59,7 +62,24 @@ async def put_piece(
 
 
 @router.post("/outcomes")
-def outcomes(view: TheView, body: Ids) -> dict[str, dict[str, str]]:
-    """By id, the `status` of each episode's processing, with a `message` if it went wrong."""
-    found = adding.outcomes(view, list(map(clean, body.ids)))
-    return {id: {"status": status, "message": message} for id, (status, message) in found.items()}
+def outcomes(view: TheView, body: Ids) -> dict[str, dict[str, Any]]:
+    """By id, the `status` of each episode's processing and a `message`.
+
+    One that was tracked from a video also says whether any `hands` were found.
+    """
+    found: dict[str, dict[str, Any]] = {
+        id: {"status": status, "message": message}
+        for id, (status, message) in adding.outcomes(view, list(map(clean, body.ids))).items()
+    }
+    e, ready = episodes.c, [id for id, outcome in found.items() if outcome["status"] == "ready"]
+    shares = sa.select(e.episode_hash, e.left_tracked, e.right_tracked)
+    tracked = e.episode_hash.in_(ready) & e.source.in_((phone_video.NAME, stereo_rig.NAME))
+    for id, left, right in view.catalog.rows(shares.where(tracked)):
+        found[id] |= {"hands": bool(left or right), "message": _verdict(left or 0, right or 0)}
+    return found
+
+
+def _verdict(left: float, right: float) -> str:
+    if left or right:
+        return f"the left hand was tracked in {left:.0%} of it, and the right in {right:.0%}"
+    return "no hands were found, so a robot cannot learn from it; keep them in view, in good light"

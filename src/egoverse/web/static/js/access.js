@@ -1,6 +1,6 @@
 // Roles, tokens and the log of changes.
 
-import { api, labsOf, may, post } from "./api.js";
+import { api, labsOf, may, post, ROLES } from "./api.js";
 import { copyable, dialog, el, field, fill, form, options, panel, table } from "./dom.js";
 import { moment } from "./format.js";
 
@@ -13,7 +13,7 @@ function rolePanel(me, roles, redraw) {
   const row = (role) => [named(role), labName(role.lab), role.role, may(me, "admin", role.lab) && el("button.quiet.danger", { onclick: () => remove(role) }, "Remove")];
   const labs = labsOf(me, "admin");
   const lab = labs.includes("*") ? el("input", { name: "lab", required: true, placeholder: "* for every lab" }) : el("select", { name: "lab" }, options(labs));
-  const adder = form(set, el(".row.fields", field("User", el("input", { name: "user_name", required: true })), field("Lab", lab), field("Role", el("select", { name: "role" }, options(["viewer", "contributor", "admin"]))), el("button.primary", "Set role")));
+  const adder = form(set, el(".row.fields", field("User", el("input", { name: "user_name", required: true })), field("Lab", lab), field("Role", el("select", { name: "role" }, options(ROLES))), el("button.primary", "Set role")));
   return panel("Roles", el("p.muted", "Viewers see their lab's episodes and all published ones. Contributors also upload and edit. Admins also review, publish and manage users."), roles.length > 0 && table(["User", "Lab", "Role", "#"], roles.map(row)), labs.length > 0 && adder);
 }
 

@@ -18,7 +18,7 @@ export const post = (path, body, method = "POST") => api(path, { method, body })
 
 export const episodePath = (id) => `episodes/${encodeURIComponent(id)}`;
 
-const ROLES = ["viewer", "contributor", "admin"];
+export const ROLES = ["viewer", "contributor", "admin"];
 
 /** The labs in which the user has at least this role; "*" is every lab. */
 export const labsOf = (me, role) =>

@@ -45,13 +45,15 @@ function edit(me, row, save) {
   const box = dialog("Edit metadata", form(submit, inputs.map((input) => field(FIELDS[input.name], input)), fault, el("button.primary", "Save")));
 }
 
-export function quality(row, findings, player) {
+export function quality(row, found, tracking, player) {
+  const notes = (tracking?.notes ?? []).map((message) => ({ severity: "warning", message, frames: [] })), findings = [...notes, ...found];
   function finding({ severity, message, frames }) {
     const jump = ([start]) => el("button.quiet", { onclick: () => player.seek(start) }, clock(start / player.fps, 1));
     return el("li", el(`span.badge.${severity === "error" ? "bad" : "warn"}`, severity), " ", message, frames.slice(0, 4).map(jump));
   }
   const figures = Object.entries(FIGURES).map(([name, show]) => [spaced(name.replace(/_(share|mm)$/, "")), row[name] !== null && show(row[name])]);
-  return panel("Quality", findings.length ? el("ul.list", findings.map(finding)) : el("p.muted", "The checks found nothing."), facts(figures));
+  const making = tracking ? [["lens from", spaced(tracking.intrinsics)], ["hand size from", spaced(tracking.hand_scale)], ["faces", tracking.faces_blurred ? "blurred" : "not blurred"]] : [];
+  return panel("Quality", findings.length ? el("ul.list", findings.map(finding)) : el("p.muted", "The checks found nothing."), facts([...figures, ...making]));
 }
 
 export function revisions(history) {

@@ -1,6 +1,7 @@
 // Unsaved changes to an episode's spans. Each span remembers the stored one that it replaces.
 
-const piece = ({ text, start, end }) => ({ text, start, end });
+/** As the server stores it, so that a saved span is known again. */
+const piece = ({ text, start, end }) => ({ text: text.normalize().trim(), start, end });
 const same = (a, b) => a.text === b.text && a.start === b.start && a.end === b.end;
 
 export class Draft extends EventTarget {

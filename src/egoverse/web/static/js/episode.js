@@ -86,7 +86,7 @@ export async function showEpisode(main, me, id, { decided = () => {}, beside }) 
   facts.after(transcript(player, draft, editable), checks);
   fill(main, el(".page.episode", head, views, el(".panel.deck", controls, timeline, editable && spanEditor(player, draft, saveSpans)), below));
   addEventListener("beforeunload", (event) => draft.changes.length && event.preventDefault());
-  findings.then((found) => fill(checks, quality(row, found, player)), () => fill(checks)); // the timeline reports a failure
+  findings.then((found) => fill(checks, quality(row, found, content.tracking, player)), () => fill(checks)); // the timeline reports a failure
 }
 
 function reloadWhenDone(path) {

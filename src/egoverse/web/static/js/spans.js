@@ -61,7 +61,7 @@ export function spanTrack(timeline, draft, editable) {
 /** The fields of the selected span, and the buttons that save or discard. */
 export function spanEditor(player, draft, save) {
   const edited = (apply) => ({ target }) => (apply(draft.selected, target), draft.changed());
-  const text = el("input", { name: "text", placeholder: "What happens", oninput: edited((span, input) => (span.text = input.value)), onkeydown: ({ key }) => key === "Enter" && save() });
+  const text = el("input", { name: "text", placeholder: "What happens", oninput: edited((span, input) => (span.text = input.value)), onkeydown: ({ key, isComposing }) => key === "Enter" && !isComposing && save() });
   const start = el("input", { name: "start", type: "number", onchange: edited((span, input) => (span.start = within(input.value, 0, span.end - 1))) });
   const end = el("input", { name: "end", type: "number", onchange: edited((span, input) => (span.end = within(input.value, span.start + 1, player.frames))) });
   const fields = el(".row.fields", field("Text", text), field("From frame", start), field("Until", end), el("button.danger", { onclick: () => draft.remove(draft.selected) }, "Delete"));
@@ -79,6 +79,7 @@ export function spanEditor(player, draft, save) {
   draft.addEventListener("change", draw);
   draw();
   addEventListener("keydown", (event) => {
+    if (event.isComposing) return; // the key is for an input method, as for Chinese
     if (event.key === "Escape") (draft.select(null), text.blur());
     else if (event.key === "Delete" && draft.selected && !isTyping(event)) draft.remove(draft.selected);
   });

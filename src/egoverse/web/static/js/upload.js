@@ -18,8 +18,8 @@ async function keyOf(file) {
 }
 
 /** Resolves to what was added. `report(bytes, waiting)` follows its progress. It outlasts a lost connection. */
-export async function upload(file, details, report) {
-  const offer = { key: await keyOf(file), video: { name: file.name, size: file.size, details } };
+export async function upload(file, details, settings, report) {
+  const offer = { key: await keyOf(file), video: { name: file.name, size: file.size, details, settings } };
   for (let sent = 0, pause = 500; ; ) {
     try {
       const { missing, missing_bytes: left, added } = await post("uploads", offer);
