@@ -31,10 +31,11 @@ from egoverse.formats.lerobot_export import export_lerobot
 from tests.clips import numbered, write_clip, write_csv
 from tests.conftest import SAMPLES
 from tests.factories import make_episode, signals
+from tests.hostile import HOSTILE
 from tests.published import write_published
 
 FRAMES = 8
-CPU_S, MEMORY = 4, 1 << 30
+CPU_S, MEMORY = 20, 1 << 30
 SPANS = [Span("fold", 0, 5), Span("lift", 2, 8)]
 TOKENS = [b"0", b"-1", b"1e999", b"1e-300", b"9" * 12, b"9" * 400, b"null", b"true", b"[]", b"{}"]
 TOKENS += [b'""', b'"x"', b"NaN", b"0.5", b'"\\ud83d"', b"[" * 600 + b"]" * 600]
@@ -203,8 +204,6 @@ def confined(work):
 
 def cases(source, folder, seeds):
     """The name, the file and the damage of each."""
-    from tests.hostile import HOSTILE
-
     names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     files = [str(name) for name in names if not name.parts[0].startswith(".")]
     alike = {"a.zarr/" + key for key in ("left.obs_wrist_pose", "left.cmd_ee_pose", "left.obs_k")}

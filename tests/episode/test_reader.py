@@ -143,13 +143,16 @@ def test_the_left_palm_turns_only_when_asked(samples):
     assert_array_equal(open_episode(aria, turn_left_palm=True)[key], open_episode(aria)[key])
 
 
-def test_a_gripper_whose_file_may_be_lost_is_pointed_out(tmp_path):
-    path = write_published(tmp_path / "a", "eva_bimanual", signals("eva_bimanual", TIMES))
+def test_a_gripper_whose_file_is_lost_is_masked_where_its_twin_moves(tmp_path):
+    path = write_published(tmp_path / "a", "eva_bimanual", signals("eva_bimanual", 3 * TIMES))
     assert not check_format(open_episode(path))
     shutil.rmtree(path / "left.cmd_gripper" / "c")
     assert [(f.severity, f.key) for f in check_format(open_episode(path))] == [
         ("warning", "left.cmd_gripper")
     ]
+    assert not open_episode(path).valid("left.cmd_gripper").any()
+    shutil.rmtree(path / "left.obs_gripper" / "c")
+    assert open_episode(path).valid("left.cmd_gripper").all()  # it may have stayed closed
 
 
 def test_an_old_gripper_in_metres_and_an_idle_arm(tmp_path):

@@ -115,3 +115,11 @@ def test_a_lab_that_follows_the_protocol_has_no_gaps():
         "units in scene s0: 11, not 1 to 10",
         "episodes with no operator: 9",
     )
+
+
+def test_spans_of_the_same_frames_give_one_piece_with_each_text(tmp_path, cli):
+    table = write_csv(tmp_path / "s.csv", "start,end,text", [(0, 1, "fold"), (0, 1, "plier")])
+    path, out = make_episode(tmp_path / "u.zarr"), tmp_path / "out"
+    (row,) = json.loads(cli("split", path, "--spans", table, "--out", out, "--json").stdout)
+    piece = open_episode(out / f"{row['episode']}.zarr")
+    assert [span.text for span in piece.annotations] == ["fold", "plier"]

@@ -162,3 +162,14 @@ def test_metadata_that_json_has_no_type_for_does_not_cost_the_recording(tmp_path
     episode = open_episode(make_episode(tmp_path / "a", frames=1, extra=extra, spans=[span]))
     assert episode.metadata.extra == {"score": 0.5, "size": [0, 1], "source": str(tmp_path)}
     assert episode.annotations == (span,)
+
+
+def test_an_interrupt_after_the_preview_leaves_nothing_in_the_way(tmp_path, monkeypatch):
+    def flush(path):
+        if path.is_dir() and path.suffix == ".zarr":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("egoverse.atomic._flush", flush)
+    with pytest.raises(KeyboardInterrupt):
+        make_episode(tmp_path / "a.zarr", frames=2, preview=True)
+    assert not list(tmp_path.iterdir())

@@ -229,3 +229,13 @@ def test_frames_are_found_by_timestamp_in_a_faster_video(tmp_path, convert):
     write_clip(next((tmp_path / "set").rglob("*.mp4")), 30)
     back = convert(tmp_path / "set")
     assert [number_of(back.image(frame)) for frame in range(10)] == list(range(0, 30, 3))
+
+
+def test_a_person_without_a_head_pose_is_masked_and_moves_no_other(tmp_path):
+    whole = open_episode(make_episode(tmp_path / "a.zarr", frames=5))
+    headless = make_episode(tmp_path / "b.zarr", frames=5, edit=lambda v: v.pop("obs_head_pose"))
+    export_lerobot([whole], tmp_path / "alone")
+    export_lerobot([whole, open_episode(headless)], tmp_path / "both")
+    alone, both = table(tmp_path / "alone"), table(tmp_path / "both")
+    assert np.array_equal(both["observation.state"][:5], alone["observation.state"])
+    assert both["valid.observation.state"].any(axis=1).tolist() == [True] * 5 + [False] * 5

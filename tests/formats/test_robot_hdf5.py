@@ -256,3 +256,25 @@ def test_a_pose_of_zeros_is_missing_even_beside_joints(tmp_path, convert):
     commands[3, 7:] = 0
     episode = convert(eva(tmp_path / "a.hdf5", **{"actions/eepose": commands}))
     assert np.flatnonzero(~episode.stored("right.cmd_ee_pose").valid).tolist() == [3]
+
+
+def test_other_arms_in_a_known_layout_get_none_of_its_poses_or_calibration(tmp_path, convert):
+    arrays = {"observations/qpos": 3 * VALUES, "observations/images/top": RAW}
+    episode = convert(save(tmp_path / "a.hdf5", arrays))
+    assert ("left.obs_joints" in episode, "left.obs_ee_pose" in episode) == (True, False)
+    (tmp_path / "egoverse.yaml").write_text("format: robot_hdf5\nembodiment: piper\n")
+    assert "left.obs_ee_pose" not in convert(
+        save(tmp_path / "a.hdf5", arrays | {"observations/qpos": VALUES})
+    )
+    episode = convert(eva(tmp_path / "b.hdf5"))
+    assert (episode.intrinsics(), episode.attrs["extrinsics"]) == (None, None)
+
+
+def test_compressed_chunks_that_span_frames_and_a_signal_named_gripper(tmp_path, convert):
+    with h5py.File(save(tmp_path / "a.hdf5", {"q": VALUES}), "a") as file:
+        file.create_dataset("rgb", data=RAW, chunks=(3, 20, 20, 1), compression="gzip")
+    lines = "format: robot_hdf5\nembodiment: x\nfps: 30\ncameras: {front_1: rgb}\n"
+    (tmp_path / "egoverse.yaml").write_text(lines + "signals:\n  gripper: q[6]\n")
+    episode = convert(tmp_path / "a.hdf5")
+    assert [number_of(episode.image(frame)) for frame in range(8)] == list(range(8))
+    assert (episode.keys, assess(episode).rejected) == (("gripper",), False)

@@ -35,7 +35,7 @@ def read_attributes(files: Files) -> dict[str, Any]:
         raise DataError(f"total_frames is {frames!r:.80}, not a count from 1 to {MAX_ROWS:,}")
     if type(fps) not in (int, float) or not MIN_FPS <= fps <= MAX_FPS:
         raise DataError(f"fps is {fps!r:.80}, not a rate from {MIN_FPS} to {MAX_FPS}")
-    if not isinstance(embodiment, str) or not Embodiment.parse(embodiment).family:
+    if not (isinstance(embodiment, str) and is_key(Embodiment.parse(embodiment).family)):
         raise DataError(f"embodiment is {embodiment!r:.80}, not a name")
     if not isinstance(features, dict) or not all(
         isinstance(feature, dict) and is_key(key) for key, feature in features.items()

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import unicodedata
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -64,20 +63,14 @@ class LocalFiles:
             os.close(descriptor)
 
     def stamp(self, name: str) -> str:
-        status = os.stat(self._path(name))  # noqa: PTH116
+        status = os.stat(f"{self.location}/{name}")  # noqa: PTH116
         return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{self.location}/{name}"
 
     def _open(self, name: str) -> tuple[int, int]:
         """A descriptor, and the file's size."""
-        descriptor = os.open(self._path(name), os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = os.open(f"{self.location}/{name}", os.O_RDONLY | os.O_NONBLOCK)
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             os.close(descriptor)
             raise DataError(f"{name} is not a file")
         return descriptor, status.st_size
-
-    def _path(self, name: str) -> str:
-        path = f"{self.location}/{name}"
-        if name.isascii() or os.path.exists(path):  # noqa: PTH110
-            return path
-        return f"{self.location}/{unicodedata.normalize('NFD', name)}"  # as a Mac may copy it

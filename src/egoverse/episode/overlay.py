@@ -54,9 +54,9 @@ def draw_frame(episode: Episode, frame: int) -> np.ndarray:
         raise EpisodeError(f"episode {episode.id} has no intrinsics, so nothing can be drawn on it")
     for side in SIDES:
         measured, commanded = f"{side}.obs_ee_pose", f"{side}.cmd_ee_pose"
-        if measured not in episode or not episode.camera_pose(side).valid[frame]:
+        if measured not in episode or not (camera := episode.camera_pose(side)).valid[frame]:
             continue
-        T_camera_world = poses.inverse(episode.camera_pose(side).values[frame])
+        T_camera_world = poses.inverse(camera.values[frame])
         if f"{side}.obs_keypoints" in episode:
             points, seen = episode.keypoints(side)
             points_cam = poses.apply(T_camera_world, points[frame])
@@ -90,9 +90,8 @@ def _future(episode: Episode, key: str, frame: int) -> np.ndarray:
 def _pixels(K: np.ndarray, points_cam: np.ndarray) -> list[tuple[int, int] | None]:
     scaled = cameras.project(K, np.asarray(points_cam, np.float64)) * (1 << _SHIFT)
     drawable = (np.abs(scaled) < 1e6).all(axis=1)
-    return [
-        (round(x), round(y)) if ok else None for (x, y), ok in zip(scaled, drawable, strict=True)
-    ]
+    whole = np.rint(np.where(drawable[:, None], scaled, 0)).astype(int).tolist()
+    return [(x, y) if ok else None for (x, y), ok in zip(whole, drawable.tolist(), strict=True)]
 
 
 def _line(

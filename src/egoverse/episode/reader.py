@@ -180,7 +180,7 @@ class Episode:
         """The frames at which tracking restarted or a new demonstration begins."""
         breaks = self.attrs.get(keys.FORMAT_ATTRIBUTE, {}).get("breaks", [])
         if not isinstance(breaks, list) or not all(
-            isinstance(frame, int) and 0 < frame < self.num_frames for frame in breaks
+            type(frame) is int and 0 < frame < self.num_frames for frame in breaks
         ):
             raise EpisodeError(f"episode {self.id}: the breaks {breaks!r:.200} are not its frames")
         return tuple(sorted(set(breaks)))
@@ -260,6 +260,10 @@ class Episode:
             raise UsageError(f"episode {self.id} has no {key!r}; it has {nearest(key, self.keys)}")
         if self.num_frames > _TRUSTED_FRAMES and FRONT in self.cameras:
             self.picture_locations(FRONT)
+        with blame(self.id, key):
+            return self._read_array(key)
+
+    def _read_array(self, key: str) -> np.ndarray:
         array, width = self._array(key), keys.info(key).width
         if width and math.prod(array.shape[1:]) != width:
             raise DataError(f"its rows have shape {array.shape[1:]}, not {width} values")
@@ -290,7 +294,8 @@ class Episode:
         """Missing data that only another key reveals."""
         tool = f"{side}.{'cmd' if name.startswith('cmd') else 'obs'}_ee_pose"
         if name.endswith(("gripper", "joints")) and tool in self.features:
-            return [self.stored(tool).valid]  # an idle arm is zeros in every key
+            lost = not values.any() and self._moves_elsewhere(side, name, tool)
+            return [self.stored(tool).valid & (not lost)]  # an idle arm is zeros in every key
         if keys.info(name).kind == "pose" and keys.HEAD in self.features:
             # Mecka turns all-zero landmarks into a hand at the camera.
             with np.errstate(invalid="ignore"):
@@ -298,6 +303,15 @@ class Episode:
                     ~(np.abs(values[:, :3] - self.stored(keys.HEAD).values[:, :3]) < 1e-6).all(1)
                 ]
         return []
+
+    def _moves_elsewhere(self, side: str, name: str, tool: str) -> bool:
+        """A lost file reads as zeros. Another key may show that the arm or gripper moved."""
+        if name in ("obs_joints", "cmd_joints"):
+            positions, valid = self.stored(tool)
+            return bool(valid.any() and np.ptp(positions[valid, :3], axis=0).max() > 0.05)
+        twin = f"{side}.{'obs' if name == 'cmd_gripper' else 'cmd'}_gripper"
+        both = name in ("obs_gripper", "cmd_gripper") and twin in self.features
+        return both and bool(np.ptp(self._read(twin).astype(float)) > 0.5)
 
     def _span(self, item: bytes) -> Span:
         try:

@@ -93,9 +93,10 @@ def _check_signal(episode: Episode, key: str) -> Iterator[Finding]:
             yield Finding("error" if key == keys.HEAD else "warning", "missing", message, key)
     elif key.endswith("gripper") and not episode.is_ours:
         values, valid = episode.stored(episode.source_key(key))
-        if valid.any() and not values.any():
-            message = f"{key}: every value is 0; either it never opened or its file is lost"
-            yield Finding("warning", "missing", message, key)
+        tool = key.removesuffix("gripper") + "ee_pose"
+        if not values.any() and (valid.any() or (tool in episode and episode.valid(tool).any())):
+            why = "either it never opened or its file is lost" if valid.any() else "it is masked"
+            yield Finding("warning", "missing", f"{key}: every value is 0; {why}", key)
 
 
 def _check_side(episode: Episode, side: str) -> Iterator[Finding]:

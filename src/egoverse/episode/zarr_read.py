@@ -19,6 +19,7 @@ import zstandard
 
 from egoverse.episode.files import Files
 from egoverse.episode.json_text import parse_json
+from egoverse.episode.names import decomposed
 from egoverse.errors import DataError, EgoVerseError
 
 MAX_ARRAY_BYTES = 2 << 30
@@ -60,7 +61,7 @@ class ZarrArray:
         """With `complete`, the writer is known to leave out no chunk, so a missing one is lost."""
         self._files, self._key, self._complete = files, key, complete
         try:
-            self._layout = _parse(files.read(f"{key}/zarr.json"))
+            self._layout = _parse(self._metadata())
         except FileNotFoundError:
             raise DataError("it is listed in the features, but its zarr.json is missing") from None
         except EgoVerseError:
@@ -131,6 +132,15 @@ class ZarrArray:
             part["length"] = np.where((offsets < 1 << 48) & (lengths < MAX_ITEM_BYTES), lengths, 0)
         return found
 
+    def _metadata(self) -> bytes:
+        try:
+            return self._files.read(f"{self._key}/zarr.json")
+        except FileNotFoundError:
+            if self._key == decomposed(self._key):
+                raise
+        self._key = decomposed(self._key)
+        return self._metadata()
+
     def _read_index(self, row: int) -> np.ndarray:
         return self._index(self._tail(row, self._layout.index_bytes))
 
@@ -196,6 +206,8 @@ def read_item(files: Files, key: str, location: tuple[int, ...]) -> memoryview:
         whole = length == MAX_ITEM_BYTES
         stored = files.read(name) if whole else files.read_range(name, offset, length)
     except FileNotFoundError:
+        if key != decomposed(key):
+            return read_item(files, decomposed(key), location)
         raise DataError(f"the file {name} is missing") from None
     items = _items(_decompress(stored, MAX_ITEM_BYTES) if zstd else stored, _MAX_PICTURES_IN_CHUNK)
     if item >= len(items):

@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
@@ -26,20 +26,18 @@ _IMUS = ("imu-right", "imu-left")
 _GEN1_RGB_UPRIGHT = np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]])  # its sensor lies on its side
 _GRID_PX = 8
 _BLOCK_ROWS = 1000
-_STDERR = threading.Lock()
+_OUTPUT = threading.Lock()
 
 
 @contextmanager
 def _quiet(log: IO[bytes] | None = None) -> Iterator[None]:
     """The library logs dozens of lines from C++, and has no switch for them."""
-    with _STDERR, Path(os.devnull).open("wb") as nowhere:
-        saved = os.dup(2)
-        try:
-            os.dup2((log or nowhere).fileno(), 2)
-            yield
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
+    with _OUTPUT, Path(os.devnull).open("wb") as nowhere, ExitStack() as stack:
+        for descriptor in (1, 2):
+            stack.callback(os.close, saved := os.dup(descriptor))
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2((log or nowhere).fileno(), descriptor)
+        yield
 
 
 def _open(path: Path) -> Any:
@@ -48,8 +46,8 @@ def _open(path: Path) -> Any:
 
     with tempfile.TemporaryFile() as log:
         provider = None
-        with _quiet(log), suppress(RuntimeError, ValueError):
-            provider = data_provider.create_vrs_data_provider(str(path))
+        with _quiet(log), suppress(RuntimeError, ValueError, MemoryError):
+            provider = data_provider.create_vrs_data_provider(os.fsencode(path))
         log.seek(0)
         # The library reads what is left of a file that was cut short, and says so only in its log.
         if b"beyond the end of the file" in log.read():
@@ -63,8 +61,9 @@ class Vrs:
     def __init__(self, path: Path) -> None:
         self._name, self._provider = path.name, _open(path)
         label_of = self._provider.get_label_from_stream_id
-        self._streams = {label_of(stream): stream for stream in self._provider.get_all_streams()}
-        calibration = self._provider.get_device_calibration()
+        with _quiet():
+            self._streams = {label_of(id): id for id in self._provider.get_all_streams()}
+            calibration = self._provider.get_device_calibration()
         self._camera = calibration and calibration.get_camera_calib(_RGB)
         if not self._count(_RGB) or not self._camera:
             raise DataError(f"{path.name} has no calibrated RGB frames")

@@ -102,7 +102,7 @@ def _add_side(writer: EpisodeWriter, file: "h5py.File", side: str, frames: int) 
             writer.add_rows(f"{side}.obs_confidence", confidence)
             detected = confidence > 0  # no higher: fingertips fall to 0.2 in an honest grasp
         points = np.stack([rows[block][:, :3, 3] for rows in transforms], axis=1)
-        add_hand(writer, side, points.astype(np.float64), detected)
+        add_hand(writer, side, points, detected)
 
 
 def _rows(

@@ -4,6 +4,7 @@ import numpy as np
 
 from egoverse.embodiments import hand
 from egoverse.episode import EpisodeWriter
+from egoverse.episode.signal import SENTINEL
 from egoverse.geometry import poses
 
 BLOCK_FRAMES = 1000
@@ -17,6 +18,8 @@ def add_hand(
 
     A point that was not measured is NaN, or false in the (N, 21) `valid`.
     """
+    with np.errstate(invalid="ignore"):
+        points_world = np.where(np.abs(points_world) < SENTINEL, points_world, np.nan).astype(float)
     seen = np.isfinite(points_world).all(axis=-1) & points_world.any(axis=-1)
     if valid is not None:
         seen &= valid

@@ -1,7 +1,7 @@
 """A camera's calibration as a partner writes it, and removing its distortion."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import cv2
 import numpy as np
@@ -32,6 +32,12 @@ class Pinhole(Config):
             )
         K = cameras.pinhole(self.fx, self.fy, self.cx, self.cy)
         return cameras.rescale(K, (self.width, self.height), size_wh)
+
+
+def pinhole_fields(K: np.ndarray, size_wh: tuple[int, int]) -> dict[str, Any]:
+    """A camera matrix as the fields of a `Pinhole`."""
+    (fx, _, cx), (_, fy, cy), _ = K.tolist()
+    return {"width": size_wh[0], "height": size_wh[1], "fx": fx, "fy": fy, "cx": cx, "cy": cy}
 
 
 class Lens(Pinhole):

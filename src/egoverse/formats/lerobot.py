@@ -17,7 +17,7 @@ from egoverse.errors import DataError, UsageError, nearest
 from egoverse.formats import lerobot_meta, mapped, robot_layouts
 from egoverse.formats.columns import Block, RobotMapping
 from egoverse.formats.hands import BLOCK_FRAMES
-from egoverse.formats.lerobot_meta import Listed, reading
+from egoverse.formats.lerobot_meta import ACTION, STATE, Listed, reading
 from egoverse.formats.mapping import MAPPING_FILE
 from egoverse.formats.source import Recording, Unreadable
 
@@ -26,7 +26,6 @@ VERSION = 1
 
 log = logging.getLogger(__name__)
 
-_STATE, _ACTION = "observation.state", "action"
 _UNMAPPED = "lerobot."
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 
@@ -98,11 +97,11 @@ def _mapping(info: Mapping[str, Any], options: Mapping[str, Any], ours: Any) -> 
     )
     if not cameras:
         raise DataError("it has no camera")
-    family, width = str(info.get("robot_type") or "robot"), features.get(_STATE, {}).get("shape")
+    family, width = str(info.get("robot_type") or "robot"), features.get(STATE, {}).get("shape")
     preset: dict[str, Any] = {"embodiment": family}
     if "signals" not in options and family == "aloha" and width == [14]:
-        action = _ACTION if _ACTION in features else None
-        preset = robot_layouts.own_rig(robot_layouts.aloha(_STATE, action, 14, cameras), options)
+        action = ACTION if ACTION in features else None
+        preset = robot_layouts.own_rig(robot_layouts.aloha(STATE, action, 14, cameras), options)
     elif "signals" not in options:
         preset["signals"] = {
             _UNMAPPED + key: key

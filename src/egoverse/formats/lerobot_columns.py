@@ -7,11 +7,13 @@ import numpy as np
 
 from egoverse.embodiments import SIDES, ActionLayout, Hand, hand
 from egoverse.episode import Episode, Signal, keys
+from egoverse.episode.names import encodable
 from egoverse.episode.split import extrinsics
+from egoverse.formats.lens import pinhole_fields
+from egoverse.formats.lerobot_meta import ACTION, STATE
 from egoverse.formats.lerobot_plan import Plan
 from egoverse.geometry import cameras, poses
 
-STATE, ACTION = "observation.state", "action"
 IMAGES = "observation.images."
 # LeRobot's policies take every `observation.*` column as an input, so ours have other prefixes.
 SIGNALS, VALID = "signals.", "valid."
@@ -93,10 +95,11 @@ def _pose_vectors(plan: Plan, episode: Episode, frames: np.ndarray, get: Any) ->
 def tasks(episode: Episode, frames: np.ndarray) -> list[str]:
     """LeRobot has one text a frame: that of the shortest span on it, else the episode's."""
     facts = episode.metadata
-    texts = np.full(len(episode), facts.task_description or facts.task.replace("_", " "), object)
+    whole = facts.task_description or facts.task.replace("_", " ")
+    texts = np.array([encodable(whole)], object).repeat(len(episode))
     for span in sorted(episode.annotations, key=lambda span: span.start - span.end):
         if span.text:
-            texts[span.start : span.end] = span.text
+            texts[span.start : span.end] = encodable(span.text)
     return texts[frames].tolist()
 
 
@@ -137,16 +140,8 @@ def note(plan: Plan, episode: Episode, frames: np.ndarray) -> dict[str, Any]:
 
 
 def _intrinsics(plan: Plan, episode: Episode) -> dict[str, Any]:
-    lenses = {}
-    for camera, size in plan.cameras.items():
-        if (K := episode.intrinsics(camera)) is not None:
-            (fx, _, cx), (_, fy, cy), _ = cameras.rescale(K, episode.image_size(camera), size)
-            lenses[camera] = {
-                "width": size[0],
-                "height": size[1],
-                "fx": fx,
-                "fy": fy,
-                "cx": cx,
-                "cy": cy,
-            }
-    return lenses
+    return {
+        camera: pinhole_fields(cameras.rescale(K, episode.image_size(camera), size), size)
+        for camera, size in plan.cameras.items()
+        if (K := episode.intrinsics(camera)) is not None
+    }

@@ -14,8 +14,9 @@ from egoverse.episode.new_folder import new_folder
 from egoverse.episode.video_write import write_video
 from egoverse.errors import check_choice
 from egoverse.formats import lerobot_columns, lerobot_meta, lerobot_stats
-from egoverse.formats.lerobot_columns import ACTION, IMAGES, STATE, VALID
+from egoverse.formats.lerobot_columns import IMAGES, VALID
 from egoverse.formats.lerobot_index import CHUNK_FILES, PATHS, Index
+from egoverse.formats.lerobot_meta import ACTION, STATE
 from egoverse.formats.lerobot_plan import Piece, Plan, make_plan
 from egoverse.progress import progress
 
@@ -115,10 +116,7 @@ class _Writer:
                 rows = pyarrow.table({name: _arrow(values) for name, values in columns.items()})
                 if table is None:
                     path = self._root / lerobot_meta.fill(data_path, **place)
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    table = stack.enter_context(
-                        lerobot_meta.parquet().ParquetWriter(path, rows.schema)
-                    )
+                    table = stack.enter_context(lerobot_meta.parquet_writer(path, rows.schema))
                 table.write_table(rows)
                 shown += len(rows)
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TextIO
 
+from egoverse.episode.names import encodable
 from egoverse.formats import lerobot_meta
 from egoverse.formats.lerobot_columns import IMAGES
 from egoverse.formats.lerobot_plan import Plan
@@ -72,7 +73,7 @@ class Index(ExitStack):
             lerobot_meta.OURS,
             {"format": lerobot_meta.OURS_VERSION, "episode_index": self.episodes, **note},
         )
-        self._licences.add(note["metadata"]["license"] or "not stated")
+        self._licences.add(encodable(note["metadata"]["license"]) or "not stated")
         if self.version == "v2.1":
             kept = {name: {key: own[key] for key in _V2_STATS} for name, own in stats.items()}
             self._line("meta/episodes.jsonl", row)
@@ -105,7 +106,10 @@ class Index(ExitStack):
             self._flush()
             tasks = {"task_index": list(self._tasks.values()), "task": list(self._tasks)}
             table = pyarrow.table(tasks, metadata={"pandas": json.dumps(_TASKS_AS_PANDAS)})
-            lerobot_meta.parquet().write_table(table, self._root / "meta/tasks.parquet")
+            with lerobot_meta.parquet_writer(
+                self._root / "meta/tasks.parquet", table.schema
+            ) as file:
+                file.write_table(table)
         (self._root / "meta/stats.json").write_text(json.dumps(stats))
         (self._root / lerobot_meta.INFO).write_text(
             json.dumps(info | {"features": features}, indent=2)
@@ -143,10 +147,7 @@ class Index(ExitStack):
             rows, self._rows = pyarrow.Table.from_pylist(self._rows), []
             if self._table is None:
                 path = self._root / "meta/episodes/chunk-000/file-000.parquet"
-                path.parent.mkdir(parents=True)
-                self._table = self.enter_context(
-                    lerobot_meta.parquet().ParquetWriter(path, rows.schema)
-                )
+                self._table = self.enter_context(lerobot_meta.parquet_writer(path, rows.schema))
             self._table.write_table(rows)
 
     def _line(self, name: str, value: dict[str, Any]) -> None:

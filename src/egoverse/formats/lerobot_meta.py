@@ -15,6 +15,7 @@ from egoverse.errors import DataError, EgoVerseError
 from egoverse.extras import needs_extra
 from egoverse.formats.source import MAX_ROW_VALUES
 
+STATE, ACTION = "observation.state", "action"
 INFO = "meta/info.json"
 OURS = "meta/egoverse.jsonl"
 """What our exports add: a line for each episode, with its metadata, calibration and spans."""
@@ -70,9 +71,16 @@ def parquet() -> Any:
 
 @contextmanager
 def open_parquet(root: Path, name: str) -> Iterator[Any]:
-    """The file is opened here, as pyarrow takes only the names that are UTF-8."""
+    """Files are opened for pyarrow, which takes only the names that are UTF-8."""
     with reading(name), (root / name).open("rb") as file:
         yield parquet().ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+
+
+@contextmanager
+def parquet_writer(path: Path, schema: Any) -> Iterator[Any]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file, parquet().ParquetWriter(file, schema) as writer:
+        yield writer
 
 
 def check_size(table: Any, name: str, groups: Iterable[int], columns: Collection[str]) -> None:

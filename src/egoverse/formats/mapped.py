@@ -18,9 +18,10 @@ from egoverse.errors import DataError, UsageError
 from egoverse.formats import screws
 from egoverse.formats.columns import Block, RobotMapping
 from egoverse.formats.hands import add_hand
+from egoverse.formats.lens import pinhole_fields
 from egoverse.formats.mapping import parse_mapping
 from egoverse.formats.source import counted
-from egoverse.geometry import poses
+from egoverse.geometry import cameras, poses
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +48,7 @@ def resolve(options: Mapping[str, Any], preset: Mapping[str, Any]) -> RobotMappi
 def _robot_facts(path: Path, changed_ns: int) -> dict[str, Any]:
     robot = load_robot(path)
     lenses = {
-        name: dict(
-            zip(("width", "height", "fx", "fy", "cx", "cy"), (*c.size, *c.intrinsics), strict=True)
-        )
+        name: pinhole_fields(cameras.pinhole(*c.intrinsics), c.size)
         for name, c in robot.cameras.items()
         if c.intrinsics
     }
@@ -68,8 +67,8 @@ def _extrinsics(robot: RobotConfig) -> dict[str, Any]:
     if robot.neck:  # its camera moves, so the mapping must give obs_head_pose
         return {}
     kinematics = Kinematics(robot)
-    cameras = poses.compose(poses.inverse(robot.mounts), kinematics.front_camera(kinematics.home))
-    return dict(zip(robot.sides, poses.to_matrix(cameras).tolist(), strict=True))
+    fixed = poses.compose(poses.inverse(robot.mounts), kinematics.front_camera(kinematics.home))
+    return dict(zip(robot.sides, poses.to_matrix(fixed).tolist(), strict=True))
 
 
 def write_episode(

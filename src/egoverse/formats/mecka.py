@@ -8,6 +8,7 @@ from egoverse.episode import Metadata
 from egoverse.episode.files import LocalFiles
 from egoverse.episode.json_text import parse_json
 from egoverse.errors import DataError
+from egoverse.formats.lens import pinhole_fields
 
 POSES = "egomotion.txt"
 RIG = "mecka"
@@ -49,8 +50,8 @@ def _document(path: Path) -> dict[str, Any]:
 
 def _lens(vendor: Any) -> dict[str, Any]:
     if not vendor:
-        (width, height), K = published.FRONT_CAMERAS[RIG]
-        return dict(zip(_LENS, (width, height, K[0, 0], K[1, 1], K[0, 2], K[1, 2]), strict=True))
+        size, K = published.FRONT_CAMERAS[RIG]
+        return pinhole_fields(K, size)
     if not isinstance(vendor, dict) or not set(_LENS.values()) <= set(vendor):
         raise DataError(f"its intrinsics need the fields {', '.join(_LENS.values())}")
     distortion = [vendor.get(name) or 0 for name in ("k1", "k2", "p1", "p2")]

@@ -13,7 +13,7 @@ from egoverse.episode import Metadata, is_episode, open_episode
 from egoverse.episode.video_read import SUFFIXES as VIDEO_SUFFIXES
 from egoverse.errors import DataError, EgoVerseError, check_choice
 from egoverse.formats.mapping import MAPPING_FILE, read_mapping
-from egoverse.formats.source import Recording, Source, Unreadable, Waiting
+from egoverse.formats.source import Recording, Source, Unreadable, Waiting, counted
 
 BUILT_IN = ("egodex", "aria", "robot_hdf5", "lerobot", "tracked_video", "stereo_rig", "phone_video")
 """Modules of this package. The first to claim a path has it."""
@@ -69,16 +69,7 @@ def discover(
 ) -> Iterator[Found]:
     """Every recording at or below `paths`, once, in order. `mapping` names a mapping file."""
     walk = _Walk(None if mapping is None else read_mapping(Path(mapping).expanduser(), sources()))
-    for name in paths:
-        path = Path(os.path.abspath(Path(name).expanduser()))  # noqa: PTH100
-        if not path.exists():
-            yield Unreadable(path, "no such file or folder")
-            continue
-        before = walk.hits
-        yield from walk.visit(path)
-        if walk.hits == before:
-            yield from walk.owner_of(path)
-    yield from walk.bare_videos()
+    yield from counted(walk.search(paths), None, "recording")
 
 
 def mapping_for(folder: Path) -> Mapping[str, Any]:
@@ -95,6 +86,18 @@ class _Walk:
         self._videos: list[Path] = []
         self._stems: dict[Path, dict[str, list[Path]]] = {}
         self.hits = 0
+
+    def search(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Found]:
+        for name in paths:
+            path = Path(os.path.abspath(Path(name).expanduser()))  # noqa: PTH100
+            if not path.exists():
+                yield Unreadable(path, "no such file or folder")
+                continue
+            before = self.hits
+            yield from self.visit(path)
+            if self.hits == before:
+                yield from self.owner_of(path)
+        yield from self.bare_videos()
 
     def bare_videos(self) -> Iterator[Found]:
         """A video named after a recording or episode, as x.mp4 or x_video.mp4, is its preview."""

@@ -8,6 +8,7 @@ from typing import Any
 from egoverse.embodiments import SIDES, published
 from egoverse.episode import keys
 from egoverse.episode.names import slug
+from egoverse.formats.lens import pinhole_fields
 from egoverse.formats.screws import VIPERX_300
 
 ARM_WIDTH = 7
@@ -84,14 +85,13 @@ def eva(
     """`arrays` is by signal name. `metres` has the roles whose gripper is in metres."""
     closed, opened = published.EVA_GRIPPER_M
     grippers = {role: {"closed": closed, "open": opened} for role in metres}
-    (w, h), K = published.FRONT_CAMERAS[published.EVA]
-    lens = {"width": w, "height": h, "fx": K[0, 0], "fy": K[1, 1], "cx": K[0, 2], "cy": K[1, 2]}
+    size, K = published.FRONT_CAMERAS[published.EVA]
     layout = {
         "embodiment": published.EVA,
         "fps": 30,
         "signals": _arm_signals(arrays, _sides(width, cameras), grippers),
         "zeros_are_missing": True,
-        "intrinsics": {keys.FRONT: lens},
+        "intrinsics": {keys.FRONT: pinhole_fields(K, size)},
         "extrinsics": published.EVA_T_BASE_CAMERA,
     }
     if any(f"{r}_joints" in arrays and f"{r}_ee_pose" not in arrays for r in ("obs", "cmd")):

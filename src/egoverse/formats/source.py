@@ -86,9 +86,11 @@ class Source(Protocol):
         """Write the episode and its preview, atomically. Bad input is a `DataError`."""
 
 
-def counted(pictures: Iterable[Any], total: int | None) -> Iterable[Any]:
+def counted(items: Iterable[Any], total: int | None, unit: str = "frame") -> Iterable[Any]:
     """With a progress bar, except in a pool's processes, whose bars would overwrite each other."""
-    return pictures if parent_process() else progress(pictures, "Frames", total=total, unit="frame")
+    return (
+        items if parent_process() else progress(items, f"{unit.title()}s", total=total, unit=unit)
+    )
 
 
 def time_in_name(path: Path) -> datetime | None:

@@ -13,7 +13,7 @@ from egoverse.episode import keys, open_episode
 from egoverse.episode.video_read import open_video
 from egoverse.errors import UsageError
 from egoverse.formats import phone_video, stereo_rig
-from egoverse.formats.lens import Lens
+from egoverse.formats.lens import Lens, pinhole_fields
 from egoverse.formats.registry import convert, mapping_for
 from egoverse.geometry.board import Board
 from egoverse.tracking.calibration import from_board
@@ -71,17 +71,8 @@ def calibrate(video: Path, out: Path | None = None) -> dict[str, Any]:
     if out.suffix not in (".yaml", ".yml"):
         raise UsageError(f"a calibration is a .yaml file, which {out} is not")
     optics, error_px, views = from_board(open_video(video), Board())
-    (fx, _, cx), (_, fy, cy), _ = optics.K.round(3).tolist()
     distortion = tuple(round(value, 6) for value in optics.distortion)
-    lens = Lens(
-        width=optics.size_wh[0],
-        height=optics.size_wh[1],
-        fx=fx,
-        fy=fy,
-        cx=cx,
-        cy=cy,
-        distortion=distortion,
-    )
+    lens = Lens(**pinhole_fields(optics.K.round(3), optics.size_wh), distortion=distortion)
     values = lens.model_dump(mode="json")
     write_text(out, yaml.safe_dump(values, sort_keys=False, default_flow_style=None))
     return {**values, "file": str(out), "error_px": error_px, "views": views}

@@ -28,13 +28,14 @@ def command(
     from egoverse.db import select
     from egoverse.db.filters import parse_where
     from egoverse.formats.lerobot_export import export_lerobot
-    from egoverse.formats.rerun_export import export_rerun
 
     if kind == "rerun" and (fps or joints):
         raise click.UsageError("--fps and --joints apply to LeRobot only")
     selection = select(data, parse_where(conditions))
     episodes = map(selection.open, range(len(selection)))
     if kind == "rerun":
+        from egoverse.formats.rerun_export import export_rerun
+
         export_rerun(episodes, out)
     else:
         version = "v3.0" if kind == "lerobot-v3" else "v2.1"
