@@ -103,6 +103,22 @@ def test_a_catalog_restored_by_other_means_learns_of_later_withdrawals(cli, embe
     assert ids(select()) == ["e0001"] and not fsck(embedded)
 
 
+def test_a_store_alone_fills_an_empty_catalog(cli, embedded, tmp_path, request, monkeypatch):
+    paths = [
+        make_demo(tmp_path / "a.hdf5"),
+        *(make_zarr(tmp_path / f"{n}.zarr", n) for n in (0, 1)),
+    ]
+    add(paths, embedded, operator="Ada", upload_only=True)
+    run_pass(embedded)
+    withdraw(embedded, ["0"])
+    before, db = ids(select(embedded)), lose_catalog(embedded, request, monkeypatch)
+    db.stores.own.delete(["private/catalog.id"])
+    cli("fsck", "--repair", status=1)
+    run_pass(db)
+    assert ids(select(db, {"operator": "Ada"})) == before and not fsck(db)
+    assert "was withdrawn" in add(paths[1], db)[0].message
+
+
 def test_damage_never_spreads_to_a_backup_which_mends_it(cli, db, to, tmp_path):
     add([make_zarr(tmp_path / f"{name}.zarr", seed) for seed, name in enumerate("abc")])
     back_up(db, to)

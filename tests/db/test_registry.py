@@ -88,6 +88,17 @@ def test_bad_rows_are_named_and_the_rest_go_in(cli, embedded, tmp_path):
     assert all(f"line {n}:" in said for n in range(3, 9)) and "2 new, 6 refused" in said
 
 
+def test_a_download_that_was_cut_short_changes_no_row(cli, embedded, tmp_path):
+    fill(embedded, [{"license": "CC BY-SA 4.0"}] * 3)
+    before, path = list(embedded.rows()), embedded.home / "rows.csv"
+    path.write_text(path.read_text().partition("e0001.zarr")[0])
+    assert (
+        "line 3: the file is cut short"
+        in cli("registry", "import", path, "--prune", status=1).stderr
+    )
+    assert list(embedded.rows()) == before
+
+
 def test_a_pin_says_what_its_registry_replaced_or_dropped(db, tmp_path):
     fill(db, [{}, {}, {}])
     select().save(pin := tmp_path / "pin.json")

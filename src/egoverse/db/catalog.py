@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _WRITE_LOCK = 0x65676F6462
-_IDS_PER_QUERY = 10_000
+_IDS_PER_QUERY, _MANY_PAGES = 10_000, 25_000
 _SIGNS_OF_DAMAGE = (
     "Could not decode",
     "no such table",
@@ -130,6 +130,8 @@ class Catalog:
         """Refuse a damaged SQLite file. `deep` also compares each index with its table."""
         if self._sqlite:
             with self.read() as connection:
+                if (connection.exec_driver_sql("PRAGMA page_count").scalar() or 0) > _MANY_PAGES:
+                    log.info("Checking the catalog's file")
                 pragma = f"PRAGMA {'integrity' if deep else 'quick'}_check(1)"
                 if (found := connection.exec_driver_sql(pragma).scalar()) != "ok":
                     raise DataError(_damaged(self.engine, found))

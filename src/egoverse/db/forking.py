@@ -40,9 +40,8 @@ def request(
             method, url, headers=headers, decode_content=False
         )
     except urllib3.exceptions.HTTPError as error:
-        cause = (
-            getattr(error, "reason", None) or type(error).__name__
-        )  # the address holds a signature
+        # Not the error's own text, in which the address has its signature.
+        cause = getattr(error, "reason", None) or type(error).__name__
         raise UnavailableError(f"cannot use {address}: {cause}") from None
     if answer.status == 404:
         raise FileNotFoundError(f"{address} is not in the store")

@@ -48,7 +48,8 @@ def text(selection: Selection, fingerprints: dict[str, str]) -> Iterator[str]:
         columns["fingerprint"] = [fingerprints[folder] for folder in folders]
     head = {MARK: VERSION, "origin": selection.origin, "hours": selection.hours}
     yield json.dumps({**head, "columns": list(columns)}, default=str)[:-1] + ', "episodes": ['
-    lines, joint = map(json.dumps, zip(*columns.values(), strict=True)), "\n"
+    rows = progress(zip(*columns.values(), strict=True), "Writing", total=len(selection))
+    lines, joint = map(json.dumps, rows), "\n"
     while some := list(islice(lines, 2000)):
         yield joint + ",\n".join(some)
         joint = ",\n"
@@ -69,9 +70,8 @@ def read(path: Path) -> Selection | None:
     try:
         pin = json.loads(data)
         del data
-        if pin[MARK] != VERSION:
-            version = f"{pin[MARK]!r:.20}"
-            raise UsageError(f"{path} is a pin of version {version}; it needs a newer egoverse")
+        if pin[MARK] > VERSION:
+            raise UsageError(f"{path} is a pin of version {pin[MARK]}; it needs a newer egoverse")
         return parse(pin)
     except UsageError:
         raise
@@ -113,7 +113,7 @@ def in_catalog(pin: Selection, db: EgoDB) -> Selection:
     ids = [id for id, *_ in pinned]
     with db.read_about(ids) as connection:
         found = {row[0]: row for row in rows_of(connection, current, e.episode_hash, ids)}
-        for index, (id, checksum, path, frames) in enumerate(pinned):
+        for index, (id, checksum, path, frames) in enumerate(progress(pinned, "Finding")):
             if id not in found:
                 absent[id] = "not in this catalog"
                 continue

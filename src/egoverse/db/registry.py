@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -88,10 +89,25 @@ def import_registry(
 def _csv_lines(path: Path) -> Iterator[Line]:
     with open_table(path.expanduser(), known=(*_REQUIRED, *_TEXTS)) as table:
         table.require(*_REQUIRED)
+        last = None
         for line in table:
-            numbers = {name: line[name] for name in ("num_frames", "eval_score") if line.get(name)}
-            commas = {name: table.number(text) for name, text in numbers.items() if "," in text}
-            yield table.where, {**line, **commas}
+            yield from [last] if last else ()
+            numbers = {name: line.get(name, "") for name in ("num_frames", "eval_score")}
+            spelled = {
+                n: table.number(t) for n, t in numbers.items() if "," in t or not t.isascii()
+            }
+            last = table.where, {**line, **spelled}
+    if last and not last[1][table.columns[-1]] and _ends_in_a_cell(table.path):
+        raise DataError(f"{last[0]}: the file is cut short in the middle of this row")
+    yield from [last] if last else ()
+
+
+def _ends_in_a_cell(path: Path) -> bool:
+    if not path.is_file():  # a pipe
+        return False
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() not in b'\r\n,;\t|"'
 
 
 def _sql_lines(url: str | sa.URL) -> Iterator[Line]:

@@ -109,7 +109,7 @@ def _without_names(asked: Filters, found: Selection, db: EgoDB) -> Filters:
 def _matches(connection: sa.Connection, where: Where, db: EgoDB) -> Selection:
     statement = sa.select(*(episodes.c[name] for name in FIELDS)).where(where.clause)
     result = connection.execute(statement, execution_options={"yield_per": 5000})
-    found = Selection.from_rows(result)
+    found = Selection.from_rows(progress(result, "Selecting", unit=" episodes"))
     if not len(found):
         raise UsageError(where.explain_empty(connection))
     if (unread := found.column("zarr_processed_path") == "").any():

@@ -20,12 +20,14 @@ def command(lab: str | None, conditions: tuple[str, ...], path: Path | None, as_
     from egoverse.db import EgoDB
     from egoverse.db.filters import USABLE, parse_where
     from egoverse.episode import protocol
+    from egoverse.progress import progress
 
     rules = protocol.Protocol.load(path or protocol.BUILT_IN)
     db, filters = EgoDB(), {**parse_where(conditions), **({"lab": lab} if lab else {})}
     if not db.count(filters):
         raise click.ClickException(plain(db.explain_empty(filters)))
-    report = protocol.coverage(db.values(_READ.split(), {**USABLE, **filters}), rules)
+    usable = db.values(_READ.split(), {**USABLE, **filters})
+    report = protocol.coverage(progress(usable, "Reading", unit=" episodes"), rules)
     if as_json:
         print_json([asdict(line) for line in report])
     elif not report:
