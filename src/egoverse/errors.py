@@ -22,7 +22,7 @@ class MissingExtraError(EgoVerseError, ImportError):
 
 def nearest(value: object, choices: Iterable[object], limit: int = 8) -> str:
     """The `limit` choices most like `value`, best first, quoted and joined for a message."""
-    wanted = str(value).casefold()
+    wanted = str(value)[:200].casefold()
     ranked = sorted(
         {str(choice) for choice in choices},
         key=lambda text: (-difflib.SequenceMatcher(None, wanted, text.casefold()).ratio(), text),

@@ -1,5 +1,7 @@
 """Optional dependencies."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,7 +14,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        # For a package that is installed, pip only adds what the extra requires.
+        command = shlex.join([sys.executable, "-m", "pip", "install", f"egoverse[{extra}]"])
         raise MissingExtraError(
-            f"this needs {error.name}, which comes with the '{extra}' extra: "
-            f"run pip install '.[{extra}]' in your copy of egoverse"
+            f"this needs {error.name}, which comes with the '{extra}' extra: run {command}"
         ) from error
