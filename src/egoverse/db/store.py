@@ -108,7 +108,7 @@ class Store:
                 while count := answer.readinto(buffer):
                     done += count
                     yield buffer[:count]
-                if answer.length == 0:
+                if not answer.length:
                     return
         yield from self.stream(key, etag, done)
 
