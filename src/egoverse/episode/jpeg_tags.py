@@ -17,7 +17,7 @@ _TAGS = frozenset({*range(0xE1, 0xF0), 0xFE}) - {0xEE}
 
 def strip_tags(jpeg: bytes) -> bytes:
     """The same bytes, less any tag segments and any padding or trailer after the picture."""
-    kept, at = [], 0
+    kept, at = list[bytes](), 0
     for marker, start, end in _segments(jpeg):
         if marker == _END:
             return b"".join([*kept, jpeg[at:end]])

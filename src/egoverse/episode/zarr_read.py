@@ -102,7 +102,7 @@ class ZarrArray:
         self._check_bytes(0)
         if self.shape[0] > MAX_SPANS:
             raise DataError(f"its {self.shape[0]:,} entries are past the limit of {MAX_SPANS:,}")
-        items, room = [], MAX_SPANS_BYTES
+        items, room = list[bytes](), MAX_SPANS_BYTES
         for start, stored in self._chunks(self.shape[0]):
             raw = _decompress(stored, room) if self._layout.zstd else stored
             if (room := room - len(raw)) <= 0:

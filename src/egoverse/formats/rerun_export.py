@@ -79,7 +79,7 @@ def _masked(path: str, frames: np.ndarray, valid: np.ndarray, make: Any) -> Iter
     if valid.any():
         yield _Rows(path, frames[valid], make(frames[valid]))
     if len(lost := frames[~valid]):
-        yield _Rows(path, lost, rr.Clear.columns(is_recursive=np.zeros(len(lost), bool)))
+        yield _Rows(path, lost, rr.Clear.columns(is_recursive=[False] * len(lost)))
 
 
 def _scene(episode: Episode, frames: np.ndarray) -> Iterator[_Rows]:

@@ -66,8 +66,10 @@ def calibrate(video: Path, out: Path | None = None) -> dict[str, Any]:
 
     Without `out`, it goes where the other videos of that folder find it.
     """
-    if out is None and (out := video.with_name(phone_video.CALIBRATION)).exists():
-        raise UsageError(f"{out} exists; name it as --out to replace it")
+    if out is None:
+        out = video.with_name(phone_video.CALIBRATION)
+        if out.exists():
+            raise UsageError(f"{out} exists; name it as --out to replace it")
     if out.suffix not in (".yaml", ".yml"):
         raise UsageError(f"a calibration is a .yaml file, which {out} is not")
     optics, error_px, views = from_board(open_video(video), Board())
