@@ -82,14 +82,19 @@ def command(
         sizes = {"episodes": len(selection), "hours": selection.hours, "held_out": len(held)}
         print_json(sizes | more)
     else:
-        apart = f", of which {len(held):,} ({held.hours:,.2f} hours) are held out" * bool(len(held))
+        apart = f", of which {len(held):,} ({_time(held)}) are held out" * bool(len(held))
         why = f". {more['why']} says why" if more else ""
         click.echo(
-            f"Pinned {len(selection):,} episodes, {selection.hours:,.2f} hours{apart}{why}",
+            f"Pinned {len(selection):,} episodes, {_time(selection)}{apart}{why}",
             err=True,
         )
         counts = Counter(selection.column("embodiment").tolist()).most_common()
         click.echo(plain(", ".join(f"{count:,} {name}" for name, count in counts)), err=True)
+
+
+def _time(selection: "Selection") -> str:
+    hours = selection.hours
+    return f"{hours:,.2f} hours" if hours >= 0.1 else f"{60 * hours:.1f} minutes"
 
 
 def _pin_like(
