@@ -134,7 +134,7 @@ def test_words_decide_the_motion_from_a_checkpoint_alone(encoder, tmp_path, sour
         with pytest.raises(UsageError, match=message):
             policy.predict("eva", images, state, prompt=prompt)
     (last / "text_encoder" / "tokenizer.json").unlink()
-    with pytest.raises(DataError, match="text_encoder is missing or damaged"):
+    with pytest.raises(DataError, match=r"text_encoder/tokenizer\.json is missing or damaged"):
         Policy.load(last)
 
 

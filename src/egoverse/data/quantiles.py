@@ -19,9 +19,8 @@ class Selector:
 
     def __init__(self, columns: int, levels: tuple[float, ...]) -> None:
         self._levels = np.array(levels)
-        self._slots = np.zeros(
-            (columns, 0), np.int8
-        )  # in the second pass, where each bin is counted
+        # In the second pass, where each bin is counted.
+        self._slots: np.ndarray = np.zeros((columns, 0), np.int8)
         self._counts = np.zeros((columns, 1, _BINS), np.uint32)
 
     def add(self, values: np.ndarray, mask: np.ndarray) -> None:

@@ -89,7 +89,7 @@ def read(folder: Path) -> dict[str, Any]:
 def checksum(path: Path) -> tuple[int, str]:
     """A file's size and digest."""
     with path.open("rb") as file:
-        digest = hashlib.file_digest(file, xxhash.xxh3_64)  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, xxhash.xxh3_64)
         return file.tell(), digest.hexdigest()
 
 
@@ -109,11 +109,12 @@ def verify(folder: Path, files: dict[str, tuple[int, str]], name: str) -> Path:
 @contextmanager
 def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Whatever goes wrong in the block is blamed on this file of a checkpoint."""
+    faults += (OSError, ValueError, LookupError, TypeError, RuntimeError)
     try:
         yield
     except EgoVerseError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError, *faults) as error:
+    except faults as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.300}"
         others = set(run_folder.checkpoints(path.parent.parent.parent)) - {path.parent}
         instead = f". The run also has {max(others)}" if others else ""
