@@ -83,6 +83,18 @@ def test_odd_bodies(client):
     assert client.get("/api/episodes/e1").json()["content"]["frames"] == 30
 
 
+def test_a_large_body_is_not_parsed_for_a_stranger_or_past_the_limit(embedded, connect):
+    stranger, member = (
+        connect(embedded, "ego_guess"),
+        connect(embedded, token_for(embedded, "ada", rl2="admin")),
+    )
+    assert send(stranger, "POST", "/api/count", b"x" * 5000).status_code == 401
+    assert send(member, "POST", "/api/count", b"x" * 5000).status_code == 400
+    assert send(member, "POST", "/api/count", b"[" + b"[]," * 300_000).status_code == 413
+    refused = send(member, "POST", "/api/uploads", {"key": "a" * 16, "bundles": [0] * 99})
+    assert "bundles.0" in refused.text and "bundles.1" not in refused.text
+
+
 def test_odd_addresses_and_ranges(client, db):
     key, cases = db.row("e1")["zarr_processed_path"], []
     good = {"id": "e1", "name": "task", "camera": "front_1", "frame": 0, "index": 0}
@@ -125,7 +137,7 @@ def test_odd_bundles_leave_the_catalog_and_the_worker_whole(db, connect, tmp_pat
         body = body.replace("SUM", hashlib.sha256(data).hexdigest()).encode()
         answer = send(client, "POST", "/api/uploads", body)
         if answer.is_success and answer.json()["missing"]:
-            send(client, "PUT", answer.json()["missing"][0]["url"], data)
+            send(client, "PUT", f"/api/uploads/{number:016}/0", data)
             send(client, "POST", "/api/uploads", body)
     states = run_pass(db)
     for route in ("episodes?limit=2000", "dashboard", "queue", "pin"):

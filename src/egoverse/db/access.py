@@ -196,9 +196,7 @@ def _revoke(connection: sa.Connection, which: sa.ColumnElement[bool]) -> int:
 def _name(what: str, text: str) -> str:
     name = rows.clean(text)
     # Persian and Indic names need the two joiners, and Japanese ones have a space of their own.
-    if (
-        not re.sub("[\u200c\u200d\u3000]", "", name).isprintable()
-        or not 0 < len(name) <= rows.MAX_NAME
-    ):
+    shown = re.sub("[\u200c\u200d\u3000]", "", name)
+    if not (shown and shown.isprintable() and len(name) <= rows.MAX_NAME):
         raise UsageError(f"a {what}'s name has 1 to {rows.MAX_NAME} printable characters")
     return name

@@ -44,7 +44,7 @@ class RawFile(Config):
 class Bundle(Config):
     version: Literal[1] = 1
     format: str
-    files: tuple[RawFile, ...] = pydantic.Field(min_length=1)
+    files: tuple[RawFile, ...] = pydantic.Field(min_length=1, fail_fast=True)
     part: str = ""
     options: dict[str, Any] = pydantic.Field(default_factory=dict)
     recorded_at: datetime | None = None

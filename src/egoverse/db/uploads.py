@@ -62,7 +62,7 @@ class Offer(Config):
 
     key: str = pydantic.Field(pattern=KEY)
     """The same whenever these files are offered, and different for any others."""
-    bundles: tuple[Bundle, ...] = ()
+    bundles: tuple[Bundle, ...] = pydantic.Field((), fail_fast=True)
     video: Video | None = None
 
     @property
@@ -230,7 +230,8 @@ def _split(blocks: Iterator[bytes], sizes: dict[str, int], root: Path) -> None:
             raise DataError(f"{name!r} cannot be both a file and a folder") from None
         with file:
             while left:
-                rest = rest or memoryview(next(blocks))
+                if not (rest := rest or memoryview(next(blocks, b""))):
+                    raise DataError("a piece changed while it was checked; upload it again")
                 written = file.write(rest[:left])
                 rest, left = rest[written:], left - written
 

@@ -25,7 +25,7 @@ from egoverse.web.routes import (
     results,
     uploads,
 )
-from egoverse.web.site import Site, TheSite, cookie_name, logged_in
+from egoverse.web.site import Site, TheSite, logged_in, token_of
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def _page(request: Request, site: TheSite) -> HTMLResponse:
     """Every page is this one file, which holds no data. It shows a stranger the login form."""
     shell = (STATIC / "index.html").read_text(encoding="utf-8")
     try:
-        site.identify(request.cookies.get(cookie_name(request), ""))
+        site.identify(token_of(request))
     except HTTPException as refusal:
         return HTMLResponse(shell, refusal.status_code, refusal.headers)
     return HTMLResponse(shell)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import anyio
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security.utils import get_authorization_scheme_param
 
 from egoverse.db import access, uploads
 from egoverse.db.access import OWNER, ForbiddenError, User
@@ -53,6 +54,12 @@ def cookie_name(request: Request) -> str:
     return f"egoverse{request.url.port or ''}"
 
 
+def token_of(request: Request) -> str:
+    scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
+    is_bearer = token and scheme.lower() == "bearer"
+    return token if is_bearer else request.cookies.get(cookie_name(request), "")
+
+
 async def _site(request: Request) -> Site:
     return request.app.state.site
 
@@ -62,8 +69,7 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto
 
 
 def logged_in(request: Request, site: TheSite, bearer: _Bearer) -> View:
-    token = bearer.credentials if bearer else request.cookies.get(cookie_name(request), "")
-    user = site.identify(token)
+    user = site.identify(token_of(request))
     if not (bearer or request.method in ("GET", "HEAD") or OWN_PAGE_HEADER in request.headers):
         raise ForbiddenError(f"a change needs a bearer token, or the header {OWN_PAGE_HEADER}")
     return View(site.db, user)
