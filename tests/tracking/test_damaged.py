@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from egoverse import formats
 from egoverse.bench import takes
 from egoverse.bench.room import Room
 from egoverse.formats import tracked
@@ -125,6 +126,7 @@ def test_each_is_refused_with_its_cause_or_read(networks, tmp_path):
 
 if __name__ == "__main__":
     clean, copy = Path(sys.argv[1], "clean"), Path(sys.argv[1], "copy")
+    formats.sources()
     assert confined(partial(prepare, clean)) == ("read", None)
     for name, file, damage in cases(int(sys.argv[2])):
         damage(shutil.copytree(clean, copy) / file)

@@ -255,3 +255,6 @@ def test_only_videos_that_belong_to_nothing_else_are_taken(samples, turning, tmp
     assert [item.format for item in formats.discover([tmp_path / "0.mp4"])] == ["egodex"]
     (preview,) = formats.discover([tmp_path / "x.mp4"])
     assert "belongs to" in preview.reason
+    (tmp_path / "calibration.yaml").touch()
+    (torn,) = formats.discover([tmp_path / "IMG_0001.MOV"])
+    assert "keep one of them" in torn.reason

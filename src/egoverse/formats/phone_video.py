@@ -46,6 +46,8 @@ def describe(path: Path, options: Mapping[str, Any]) -> Recording:
     if not (settings.focal_px or settings.calibration) and beside.is_file():
         settings = settings.model_copy(update={"calibration": Lens.load(beside)})
         origin = beside
+    elif beside.is_file() and Path(origin).is_file():
+        raise UsageError(f"both {origin} and {beside} give the lens; keep one of them")
     try:
         _lens(video, settings)  # a wrong one is refused before the video is uploaded
     except EgoVerseError as error:
