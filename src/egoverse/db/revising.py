@@ -9,7 +9,7 @@ from pathlib import Path
 
 from egoverse.db import heads, manifest, respan, rows
 from egoverse.db.egodb import EgoDB
-from egoverse.db.fetching import Fetcher
+from egoverse.db.fetching import Fetcher, read_manifest
 from egoverse.db.manifest import Manifest
 from egoverse.db.processing import make_preview, put_episode, revision_stem
 from egoverse.db.scratch import scratch
@@ -34,7 +34,7 @@ def store_spans(db: EgoDB, row: rows.Row, episode: Episode, spans: Sequence[Span
 def _revise(store: Store, row: rows.Row, folder: Path) -> tuple[Manifest, rows.Row]:
     """Each revision is a whole episode: a folder links to unchanged files, and a bucket copies."""
     source, fresh = row["zarr_processed_path"], Manifest.of(folder).files
-    old = Manifest.parse(store.get(manifest.manifest_key(source)), row["checksum"])
+    old = read_manifest(store, source, row["checksum"])
     replaced = ("zarr.json", keys.ANNOTATIONS)
     same = {name: entry for name, entry in old.files.items() if name.split("/")[0] not in replaced}
     files = dict(sorted({**same, **fresh}.items()))
