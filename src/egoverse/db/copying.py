@@ -62,7 +62,7 @@ def copy_objects(
             return True
         return key.startswith(_REWRITTEN) and meta["last_modified"] > had
 
-    wanted, sizes = filter(is_wanted, source.list("")), []
+    wanted, sizes = filter(is_wanted, source.list("")), list[int]()
     with (
         ThreadPoolExecutor(_THREADS) as pool,
         progress(None, "Copying files", unit="B", unit_scale=True) as bar,

@@ -133,8 +133,10 @@ def _check_revisions(db: EgoDB, deep: bool, pool: ThreadPoolExecutor) -> list[Pr
     r, store, gone = revisions.c, db.stores.own, withdrawing.withdrawn_ids(db)
     stored = sa.select(r.episode_hash, r.zarr_processed_path, r.checksum).where(r.checksum != "")
     found = db.catalog.rows(stored)
-    expected = {revision_folder(row[1]): tuple(row) for row in found if row[0] not in gone}
-    unnamed, strays = {}, {}
+    expected = {
+        revision_folder(key): (id, key, digest) for id, key, digest in found if id not in gone
+    }
+    unnamed, strays = dict[str, str](), dict[str, Problem]()
 
     def checks() -> Iterator[partial]:
         listing = groupby(store.list(EPISODES), lambda meta: revision_folder(meta["path"]))
@@ -155,7 +157,8 @@ def _check_revisions(db: EgoDB, deep: bool, pool: ThreadPoolExecutor) -> list[Pr
     problems = list(_run(pool, checks(), "Checking episodes"))
     registered = {row[0] for row in db.catalog.rows(stored)}  # with those added meanwhile
     for key, id in unnamed.items():
-        if id not in registered and strays.pop(key.removesuffix(receipts.SUFFIX), None):
+        if id not in registered and (folder := key.removesuffix(receipts.SUFFIX)) in strays:
+            del strays[folder]
             problems.append(Problem("unregistered", id, key, "the catalog lacks this episode"))
     return [*problems, *strays.values()]
 

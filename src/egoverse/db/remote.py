@@ -53,7 +53,7 @@ class RemoteDB(EgoDB):
             "run it on the server, or unset EGOVERSE_URL"
         )
 
-    def check_store(self) -> None:
+    def check_store(self, *, pair: bool = True) -> None:
         _ = self.catalog
 
     def count(self, filters: Filters | None = None) -> int:
