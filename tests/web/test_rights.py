@@ -188,7 +188,7 @@ def test_the_commands_keep_only_hashes_and_log_each_change(cli, embedded, connec
 
 
 def test_a_name_may_be_in_any_script_but_holds_no_control_codes(cli):
-    for name in ("علی\u200cرضا", "山田\u3000花子"):
+    for name in ("علی\u200cمحمد", "山田\u3000花子"):
         cli("user", "add", name, "--lab", "rl2")
         assert cli("token", "create", name).stdout.startswith("ego_")
     for name in ("a\x1b[2J", "\u200c"):

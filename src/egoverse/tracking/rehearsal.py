@@ -39,7 +39,9 @@ def _pieces(
     frames, camera, K = footage.frames(), footage.rectifier, footage.corner_matrix
     if mask_hands:
         frames = Follower(MediaPipeHands(), camera, usual_rate(footage.times_s)).follow(frames)
-    for start in progress(range(0, len(footage.times_s), _PIECE_FRAMES)[:most], what):
+    total = min(len(footage.times_s), most * _PIECE_FRAMES)
+    frames = iter(progress(frames, what, total=total, unit="frame"))
+    for start in range(0, total, _PIECE_FRAMES):
         greys = [frame.greys(K) for frame in islice(frames, _PIECE_FRAMES)]
         yield footage.times_s[start : start + len(greys)], greys
 
