@@ -9,6 +9,7 @@ import pydantic
 import yaml
 
 from egoverse.errors import UsageError, nearest
+from egoverse.paths import user_path
 
 MAX_YAML_BYTES = 4 << 20
 MAX_YAML_VALUES = 1_000_000
@@ -81,7 +82,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 def read_yaml(path: str | Path) -> dict[str, Any]:
     """The mapping in a YAML (or JSON) file; an empty file is an empty mapping."""
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with user_path(path).open("rb") as file:
             text = file.read(MAX_YAML_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error

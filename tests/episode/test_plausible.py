@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from egoverse import EgoVerseDataset
-from egoverse.episode import Signal, open_episode, plausible
+from egoverse.episode import Signal, open_episode, teleports
 from tests.factories import make_episode
 
 PALM = "right.obs_ee_pose"
@@ -77,7 +77,7 @@ class Clock:
 
 def jumps(clock, x):
     values = np.c_[x, 0 * x, 0 * x]
-    return plausible.find_jumps(clock, Signal(values, np.ones(len(x), bool)))
+    return teleports.find_jumps(clock, Signal(values, np.ones(len(x), bool)))
 
 
 RATES = st.sampled_from([10, 15, 20, 30, 60])

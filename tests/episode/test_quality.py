@@ -11,6 +11,7 @@ from egoverse.episode.quality import assess, near_duplicates
 from egoverse.geometry import poses
 from tests.factories import make_episode, signals
 
+PALMS = ("left.obs_ee_pose", "right.obs_ee_pose")
 NAMES = ("obs_ee_pose", "obs_wrist_pose", "obs_keypoints")
 
 
@@ -96,6 +97,23 @@ def test_swaps_are_found_by_the_paths_alone(tmp_path, keypoints, start, end, sev
             del values["left.obs_keypoints"], values["right.obs_keypoints"]
 
     assert found(report(tmp_path, edit))["swapped", severity] == ((start, end),)
+
+
+@pytest.mark.parametrize("fault", ["swap", "world", "camera"])
+def test_long_swaps_and_freezes_are_masked(tmp_path, fault):
+    def edit(values):
+        head, left, right = (values[k] for k in ("obs_head_pose", *PALMS))
+        if fault == "swap":
+            left[40:160], right[40:160] = right[40:160].copy(), left[40:160].copy()
+        else:  # to the end, so that no jump gives it away
+            fixed = poses.compose(head[40:], poses.compose(poses.inverse(head[39]), left[39]))
+            left[40:] = left[39] if fault == "world" else fixed
+
+    episode = open_episode(make_episode(tmp_path / "e.zarr", frames=400, size=(16, 16), edit=edit))
+    left, right = episode.valid("left.obs_keypoints"), episode.valid("right.obs_ee_pose")
+    end = 160 if fault == "swap" else 400
+    assert left[:35].all() and not left[40:end].any() and left[end + 5 :].all()
+    assert right[40:160].any() == (fault != "swap") and right[165:].all()
 
 
 def test_crossed_arms_are_not_a_swap(real, tmp_path):

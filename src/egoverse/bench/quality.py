@@ -171,7 +171,7 @@ def _clean(episodes: list[Episode], scratch: Path) -> Iterator[Figure]:
     yield Figure("all checks", sum(map(len, episodes)) / seconds, "frames a CPU-second")
     key = "right.obs_ee_pose"
     calls = [(episode, key, episode.stored(key)) for episode in episodes] * 200
-    seconds = cpu_seconds(lambda: [plausible.mask_teleports(*call) for call in calls])
+    seconds = cpu_seconds(lambda: [plausible.mask_faults(*call) for call in calls])
     yield Figure("masking one hand of an episode", 1e6 * seconds / len(calls), "microseconds")
 
 

@@ -52,7 +52,7 @@ class FrameCache:
         """
         stored = camera if camera in episode.cameras else keys.FRONT
         episode.picture_locations(stored)  # names a missing file
-        stamps = [episode.files.stamp(name) for name in ("zarr.json", f"{keys.IMAGES}{stored}/c/0")]
+        stamps = [episode.files.stamp("zarr.json"), episode.picture_stamp(stored)]
         view = camera if camera == stored else (camera, hand_views.VERSION)
         identity = repr((stamps, view, self._size, _QUALITY, _SUBSAMPLING))
         digest = hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()

@@ -20,6 +20,7 @@ from egoverse.db.fsck import Problem
 from egoverse.db.scratch import locked, scratch
 from egoverse.db.tables import facts, revisions, schema
 from egoverse.errors import UsageError
+from egoverse.paths import user_path
 
 _ROUNDS = 4
 _TAKEN = "taken"
@@ -43,7 +44,7 @@ def back_up(db: EgoDB, to: str | os.PathLike[str], *, verify: bool = False) -> C
     The one before stays whole until this one is. `verify` reads every checksum of the copy.
     """
     db.check_store()
-    folder, report, extra = Path(to).expanduser().resolve(), Copied(), set[str]()
+    folder, report, extra = user_path(to).resolve(), Copied(), set[str]()
     _claim(db, folder)
     with (
         locked(folder / ".lock", f"Waiting for another backup into {folder}"),
@@ -79,7 +80,7 @@ def restore(source: str | os.PathLike[str], db: EgoDB, *, verify: bool = False) 
 
     Later withdrawals and revocations hold. If it is cut short, run it again.
     """
-    folder, report = Path(source).expanduser().resolve(), Copied()
+    folder, report = user_path(source).resolve(), Copied()
     if not (folder / CATALOG_FILE).is_file() or not (folder / "store" / OPERATOR_KEY).is_file():
         raise UsageError(f"{folder} holds no finished backup; 'egoverse backup' makes one")
     with scratch(db.home / "scratch") as home, closing(EgoDB(home, store=folder / "store")) as old:

@@ -20,6 +20,7 @@ from egoverse.episode import Metadata
 from egoverse.errors import UsageError, nearest
 from egoverse.formats import ZARR, Recording
 from egoverse.formats.tables import open_table
+from egoverse.paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +94,7 @@ def read_batch(path: Path, recordings: Sequence[Recording], base: Details) -> li
     chosen: dict[int, tuple[int, Details, str]] = {}
     unknown: list[str] = []
     for name, details, where in _lines(path, base):
-        beside = Path(os.path.abspath(path.parent / Path(name).expanduser()))  # noqa: PTH100
+        beside = Path(os.path.abspath(path.parent / user_path(name)))  # noqa: PTH100
         matches = named.get(_key(beside)) or named.get(_key(Path(name)), [])
         if len(places := sorted({str(place) for _, _, place in matches})) > 1:
             raise UsageError(f"{where}: {name!r} may be {places[0]} or {places[1]}; add its folder")

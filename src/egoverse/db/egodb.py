@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,6 +24,7 @@ from egoverse.db.rows import Row, clean, is_operator_hash
 from egoverse.db.stores import Stores
 from egoverse.db.tables import COLUMNS, episodes, facts, texts
 from egoverse.errors import DataError, UsageError
+from egoverse.paths import user_path
 
 CATALOG_FILE = "catalog.sqlite"
 OPERATOR_KEY, CATALOG_ID = "private/operator.key", "private/catalog.id"
@@ -62,7 +62,7 @@ class EgoDB:
         if home is None:
             database = database or os.environ.get("EGOVERSE_DB")
             store = store or os.environ.get("EGOVERSE_STORE")
-        self.home = settings.home() if home is None else Path(home).expanduser().absolute()
+        self.home = settings.home() if home is None else user_path(home).absolute()
         self.stores = Stores(_store_root(os.fspath(store or self.home / "store")), access)
         self._database, self._create, self._paired = database, create, False
 
@@ -274,4 +274,4 @@ def _store_root(url: str) -> str:
         return url.rstrip("/")
     if re.match(r"\w\w+:/", url := url.removeprefix("file://")):
         raise UsageError(f"a store is a folder or s3://BUCKET/PREFIX, not {url!r}")
-    return str(Path(url).expanduser().absolute())
+    return str(user_path(url).absolute())

@@ -25,6 +25,7 @@ from egoverse.db.tables import REGISTRY, episodes, revisions, withdrawals
 from egoverse.embodiments import Embodiment
 from egoverse.errors import DataError, UsageError
 from egoverse.formats.tables import open_table
+from egoverse.paths import user_path
 from egoverse.progress import progress
 
 FPS = 30
@@ -87,7 +88,7 @@ def import_registry(
 
 
 def _csv_lines(path: Path) -> Iterator[Line]:
-    with open_table(path.expanduser(), known=(*_REQUIRED, *_TEXTS)) as table:
+    with open_table(user_path(path), known=(*_REQUIRED, *_TEXTS)) as table:
         table.require(*_REQUIRED)
         last = None
         for line in table:

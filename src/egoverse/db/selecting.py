@@ -18,6 +18,7 @@ from egoverse.db.rows import is_operator_hash
 from egoverse.db.selection import FIELDS, Selection
 from egoverse.db.tables import episodes
 from egoverse.errors import DataError, UsageError
+from egoverse.paths import user_path
 from egoverse.progress import progress
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def select(
         return _from_catalog(db, filters)
     if isinstance(source, Selection):
         return _narrow(source, filters, db)
-    path = Path(source).expanduser().absolute()
+    path = user_path(source).absolute()
     if path.is_dir():
         return _from_folder(path, filters, db)
     if not path.exists():
@@ -75,7 +76,7 @@ def find_episode(
     from egoverse.episode import open_episode
 
     name = os.fspath(id_or_path)
-    if Path(name).expanduser().exists():
+    if user_path(name).exists():
         return open_episode(name, as_stored=as_stored)
     if "/" in name:
         raise UsageError(f"{name} does not exist")

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from egoverse.db.stores import Stores
 from egoverse.errors import check_choice
+from egoverse.paths import user_path
 
 if TYPE_CHECKING:
     from egoverse.episode import Episode, Files
@@ -113,7 +113,7 @@ class Selection:
         """Write a pin, from which `select` gives these episodes again or says what changed."""
         from egoverse.db import pins
 
-        pins.write(self, Path(path).expanduser(), self._fingerprints)
+        pins.write(self, user_path(path), self._fingerprints)
 
 
 _NO_STORES = Stores("")

@@ -20,6 +20,7 @@ from egoverse.db.selecting import Source, select
 from egoverse.db.selection import FIELDS, Selection
 from egoverse.db.tables import COLUMNS, episodes
 from egoverse.errors import DataError, UsageError
+from egoverse.paths import user_path
 from egoverse.progress import progress
 
 THREADS = 32
@@ -53,7 +54,7 @@ def sync(
     reads it again. Withdrawn episodes are deleted, and with `prune` those of other selections.
     """
     db = source if isinstance(source, EgoDB) else db or EgoDB()
-    folder = Path(to).expanduser().absolute()
+    folder = user_path(to).absolute()
     try:
         selection = _resolve(source, db)
     except (UsageError, DataError):
@@ -67,8 +68,8 @@ def sync(
 
 
 def _resolve(source: Source, db: EgoDB) -> Selection:
-    is_file = isinstance(source, str | os.PathLike) and Path(source).expanduser().is_file()
-    pin = pins.read(Path(source).expanduser()) if is_file else None  # type: ignore[arg-type]
+    is_file = isinstance(source, str | os.PathLike) and user_path(source).is_file()
+    pin = pins.read(user_path(source)) if is_file else None  # type: ignore[arg-type]
     selection = select(source, db=db) if pin is None else pin
     if selection.stores is not None:
         return selection

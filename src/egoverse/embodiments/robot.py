@@ -5,7 +5,6 @@ its joints and then its hand: one gripper opening from 0 to 1, or the finger joi
 joints come last.
 """
 
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,6 +16,7 @@ from egoverse.embodiments.layout import ActionLayout, Rotation
 from egoverse.embodiments.names import SIDES, Embodiment
 from egoverse.errors import UsageError, check_choice
 from egoverse.geometry import cameras, poses
+from egoverse.paths import user_path
 
 BUILT_IN = Path(__file__).with_name("robots")
 PRESETS = ("a", "b", "c")
@@ -253,7 +253,7 @@ def robot_file(name: str | Path) -> Path:
     """The config of robot `a`, `b` or `c`, or the given file."""
     if str(name).lower() in PRESETS:
         return BUILT_IN / f"{str(name).lower()}.yaml"
-    if not (path := Path(name).expanduser()).is_file():
+    if not (path := user_path(name)).is_file():
         raise UsageError(f"{name} is neither a robot config file nor one of {', '.join(PRESETS)}")
     return path
 
@@ -266,7 +266,7 @@ def load_robot(name: str | Path) -> RobotConfig:
     def located(chain: Chain) -> Chain:
         if not Path(chain.model).suffix:
             return chain
-        model = path.absolute().parent / os.path.expanduser(chain.model)  # noqa: PTH111
+        model = path.absolute().parent / user_path(chain.model)
         return chain.model_copy(update={"model": str(model)})
 
     arms = {side: located(arm) for side, arm in robot.arms.items()}

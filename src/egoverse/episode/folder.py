@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
+
+from egoverse.paths import user_path
 
 _HIDDEN = (".", "__MACOSX")  # a Mac's zip files hold an empty twin of each folder
 
@@ -17,7 +18,7 @@ def is_episode(path: str | os.PathLike[str]) -> bool:
 
 def find_episodes(path: str | os.PathLike[str]) -> Iterator[str]:
     """The absolute path of each episode at or below `path`, in order, hidden folders apart."""
-    yield from _walk(os.path.abspath(Path(path).expanduser()), set())  # noqa: PTH100
+    yield from _walk(os.path.abspath(user_path(path)), set())  # noqa: PTH100
 
 
 def _walk(folder: str, seen: set[str]) -> Iterator[str]:

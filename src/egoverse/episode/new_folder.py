@@ -6,12 +6,13 @@ from pathlib import Path
 
 from egoverse.atomic import atomic
 from egoverse.errors import UsageError
+from egoverse.paths import user_path
 
 
 @contextmanager
 def new_folder(path: str | Path) -> Iterator[Path]:
     """Yield a draft of the folder `path`, which must be new or empty."""
-    out = Path(path).expanduser().resolve()
+    out = user_path(path).resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{path} already exists; name a new or empty folder")
     with atomic(out) as draft:

@@ -3,7 +3,6 @@
 import math
 import os
 from functools import cached_property
-from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -18,6 +17,7 @@ from egoverse.episode.metadata import Metadata, Span
 from egoverse.episode.signal import Signal, hold, measured
 from egoverse.episode.zarr_read import MAX_ARRAY_BYTES, ZarrArray, read_item
 from egoverse.errors import DataError, UsageError, nearest
+from egoverse.paths import user_path
 
 _TRUSTED_FRAMES = 100_000
 """An array of zeros needs no file, so a greater length is believed only if the pictures show it."""
@@ -63,7 +63,7 @@ def open_episode(
     leaves alone an episode that is known to come from another rig.
     """
     if isinstance(source, str | os.PathLike):
-        source = LocalFiles(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
+        source = LocalFiles(os.path.abspath(user_path(source)))  # noqa: PTH100
     return Episode(source, episode_id(source.location), as_stored, turn_left_palm)
 
 
@@ -131,7 +131,7 @@ class Episode:
         if self.as_stored:
             return self.stored(key)
         if key not in self._signals:
-            stored = plausible.mask_teleports(self, key, self.stored(key))
+            stored = plausible.mask_faults(self, key, self.stored(key))
             signal = variants.convert(self, key, Signal(hold(key, stored), stored.valid))
             self._signals[key] = _frozen(signal)
         return self._signals[key]
@@ -227,6 +227,10 @@ class Episode:
             with blame(self.id, key):
                 self._locations[camera] = self._array(key).locate(self.num_frames)
         return self._locations[camera]
+
+    def picture_stamp(self, camera: str) -> str:
+        """Text that changes when the camera's pictures do."""
+        return self._array(self._image_key(camera)).stamp()
 
     def jpeg(self, frame: int, camera: str = FRONT) -> bytes:
         if not 0 <= frame < self.num_frames:

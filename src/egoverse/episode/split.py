@@ -11,7 +11,7 @@ from egoverse.episode import activity, calibration, keys
 from egoverse.episode.metadata import Span
 from egoverse.episode.new_folder import new_folder
 from egoverse.episode.reader import Episode
-from egoverse.episode.validate import frame_ranges
+from egoverse.episode.runs import frame_ranges
 from egoverse.episode.writer import EpisodeWriter
 from egoverse.errors import UsageError
 from egoverse.geometry import poses

@@ -5,7 +5,7 @@ from typing import Any
 
 from egoverse.episode import keys
 from egoverse.episode.reader import Episode
-from egoverse.episode.validate import frame_ranges
+from egoverse.episode.runs import frame_ranges
 
 
 def summarize(episode: Episode) -> dict[str, Any]:

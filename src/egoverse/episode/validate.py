@@ -9,6 +9,7 @@ import numpy as np
 
 from egoverse.episode import keys
 from egoverse.episode.reader import Episode
+from egoverse.episode.runs import frame_ranges
 from egoverse.errors import EgoVerseError
 from egoverse.progress import progress
 
@@ -25,12 +26,6 @@ class Finding:
     key: str = ""
     frames: tuple[tuple[int, int], ...] = ()
     """Half-open ranges."""
-
-
-def frame_ranges(flags: np.ndarray) -> tuple[tuple[int, int], ...]:
-    """The half-open runs of true values."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return tuple((start, end) for start, end in edges.reshape(-1, 2).tolist())
 
 
 def check_format(episode: Episode, *, decode: bool = True) -> list[Finding]:

@@ -25,6 +25,7 @@ from egoverse.episode.video_write import write_video
 from egoverse.episode.zarr_read import MAX_ROWS, MAX_SPANS
 from egoverse.episode.zarr_write import ShardWriter
 from egoverse.errors import DataError, UsageError
+from egoverse.paths import user_path
 from egoverse.progress import progress
 
 
@@ -74,7 +75,7 @@ class EpisodeWriter:
     """False skips waiting for the disk, for an episode that is about to be copied elsewhere."""
 
     def __enter__(self) -> Self:
-        self._path = Path(self.path).expanduser()
+        self._path = user_path(self.path)
         self._id = episode_id(self._path)
         self._embodiment = Embodiment.parse(self.embodiment)
         if not self._embodiment.family:

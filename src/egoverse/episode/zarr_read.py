@@ -132,6 +132,10 @@ class ZarrArray:
             part["length"] = np.where((offsets < 1 << 48) & (lengths < MAX_ITEM_BYTES), lengths, 0)
         return found
 
+    def stamp(self) -> str:
+        """That of its first file."""
+        return self._files.stamp(f"{self._key}/c/0")
+
     def _metadata(self) -> bytes:
         try:
             return self._files.read(f"{self._key}/zarr.json")

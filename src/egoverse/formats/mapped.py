@@ -22,6 +22,7 @@ from egoverse.formats.lens import pinhole_fields
 from egoverse.formats.mapping import parse_mapping
 from egoverse.formats.source import counted
 from egoverse.geometry import cameras, poses
+from egoverse.paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def resolve(options: Mapping[str, Any], preset: Mapping[str, Any]) -> RobotMappi
     if mapping.robot is None:
         return mapping
     name = mapping.robot
-    path = Path(options.get("origin", "")).parent / Path(name).expanduser()
+    path = Path(options.get("origin", "")).parent / user_path(name)
     path = robot_file(path if path.suffix else name)
     facts = _robot_facts(path, path.stat().st_mtime_ns)
     values = mapping.model_dump(mode="json")

@@ -14,6 +14,7 @@ from egoverse.episode.video_read import SUFFIXES as VIDEO_SUFFIXES
 from egoverse.errors import DataError, EgoVerseError, check_choice
 from egoverse.formats.mapping import MAPPING_FILE, read_mapping
 from egoverse.formats.source import Recording, Source, Unreadable, Waiting, counted
+from egoverse.paths import user_path
 
 BUILT_IN = ("egodex", "aria", "robot_hdf5", "lerobot", "tracked_video", "stereo_rig", "phone_video")
 """Modules of this package. The first to claim a path has it."""
@@ -68,7 +69,7 @@ def discover(
     paths: Iterable[str | os.PathLike[str]], mapping: str | os.PathLike[str] | None = None
 ) -> Iterator[Found]:
     """Every recording at or below `paths`, once, in order. `mapping` names a mapping file."""
-    walk = _Walk(None if mapping is None else read_mapping(Path(mapping).expanduser(), sources()))
+    walk = _Walk(None if mapping is None else read_mapping(user_path(mapping), sources()))
     yield from counted(walk.search(paths), None, "recording")
 
 
@@ -89,7 +90,7 @@ class _Walk:
 
     def search(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Found]:
         for name in paths:
-            path = Path(os.path.abspath(Path(name).expanduser()))  # noqa: PTH100
+            path = Path(os.path.abspath(user_path(name)))  # noqa: PTH100
             if not path.exists():
                 yield Unreadable(path, "no such file or folder")
                 continue

@@ -20,6 +20,7 @@ import numpy as np
 
 from egoverse.episode.names import slug
 from egoverse.errors import DataError, nearest
+from egoverse.paths import user_path
 
 MAX_LINE_CHARS = 4 << 20
 MAX_COLUMNS = 20_000
@@ -49,7 +50,7 @@ def open_table(
 
     `columns` maps our names to the file's, where they differ.
     """
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
         file = path.open(encoding="utf-8-sig")
     except (FileNotFoundError, IsADirectoryError):

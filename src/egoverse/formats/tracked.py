@@ -16,6 +16,7 @@ from egoverse.formats import phone_video, stereo_rig
 from egoverse.formats.lens import Lens, pinhole_fields
 from egoverse.formats.registry import convert, mapping_for
 from egoverse.geometry.board import Board
+from egoverse.paths import user_path
 from egoverse.tracking.calibration import from_board
 
 
@@ -24,7 +25,7 @@ def track(path: Path, out: Path, task: str = "", settings: Mapping[str, Any] | N
 
     `settings` are laid over those of an egoverse.yaml; `calibration` may name a file.
     """
-    path, out, given = path.absolute(), out.expanduser(), dict(settings or {})
+    path, out, given = path.absolute(), user_path(out), dict(settings or {})
     source = stereo_rig if path.is_dir() else phone_video
     if odd := [name for name in given if name not in source.Settings.model_fields]:
         raise UsageError(f"{odd[0]} does not apply to a {source.NAME.replace('_', ' ')}")

@@ -29,7 +29,7 @@ class VisionConfig(Config):
     max_pool: bool = True
     """Without it the first convolution strides by four, for a quarter of its work."""
     weights: str | None = IMAGENET
-    """A timm name, a weights file, or null for no pretraining."""
+    """A name under `timm/` on Hugging Face, a safetensors file, or null for no pretraining."""
 
 
 class StemConfig(Config):

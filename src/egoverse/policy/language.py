@@ -13,6 +13,7 @@ from torch import Tensor
 from egoverse.data.texts import KEYS
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
+from egoverse.paths import user_path
 
 MAX_TOKENS = 256
 _REMEMBERED = 50_000
@@ -32,7 +33,7 @@ class TextEncoder:
 
         transformers.logging.disable_progress_bar()
         self._vectors: OrderedDict[str, np.ndarray] = OrderedDict()
-        source = str(Path(name).expanduser())
+        source = str(user_path(name))
         try:
             self._model, report = transformers.AutoModel.from_pretrained(
                 source,

@@ -9,6 +9,7 @@ import yaml
 
 from egoverse.config import Config, read_yaml
 from egoverse.errors import UsageError
+from egoverse.paths import user_path
 from egoverse.policy import manifest, run_folder
 from egoverse.policy.config import TrainConfig, merge
 
@@ -34,7 +35,7 @@ def resolve(
     given = reduce(merge, map(setting, settings), given)
     if _BUDGETS.keys() & given:
         given = _BUDGETS | given
-    last = run_folder.newest(run.expanduser())
+    last = run_folder.newest(user_path(run))
     if file is None and last:
         file = _stored_config(last)
     written = read_yaml(file) if file else {}

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from egoverse.errors import EgoVerseError, UsageError
+from egoverse.paths import user_path
 from egoverse.policy import run_folder, synthetic
 from egoverse.policy.checkpoint import Checkpoint
 from egoverse.policy.config import TrainConfig
@@ -45,7 +46,7 @@ def train(config: TrainConfig, out: str | Path) -> Path:
 
     Under torchrun or srun, every process calls it.
     """
-    run = Path(out).expanduser()
+    run = user_path(out)
     with _ranks(run) as ranks, ExitStack() as stack:
         start = finished = boards = None
         with ranks.together():
@@ -67,7 +68,7 @@ def train(config: TrainConfig, out: str | Path) -> Path:
 
 def estimate(config: TrainConfig, out: str | Path) -> float:
     """Log the disk and time that `train` would take, without training. Returns seconds a step."""
-    run = Path(out).expanduser()
+    run = user_path(out)
     with _ranks(run) as ranks:
         with ranks.together():
             last = _last(run, config)

@@ -1,11 +1,11 @@
 """ResNet-18 without its pool and classifier, whole or cut down, and its ImageNet weights."""
 
-from pathlib import Path
-
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from egoverse.errors import UsageError
+from egoverse.paths import user_path
 from egoverse.policy.batch_norm import BatchNorm
 from egoverse.policy.config import VisionConfig
 from egoverse.policy.fast.tiled import Conv3x3
@@ -79,15 +79,14 @@ class ResNet(nn.Module):
 
 
 def pretrained_weights(name: str) -> dict[str, Tensor]:
-    """The weights in a file, or those that timm downloads once under this name."""
-    import timm
+    """The weights in a safetensors file, or in the Hugging Face model of this name."""
+    from huggingface_hub import hf_hub_download
 
-    path = Path(name).expanduser()
     try:
-        if path.is_file() or not name.startswith("timm/"):
-            return timm.models.load_state_dict(str(path), weights_only=True)
-        return timm.create_model(name.removeprefix("timm/"), pretrained=True).state_dict()
-    except Exception as error:  # the hub's client and both file readers each have their own
+        path = user_path(name)
+        is_file = path.is_file() or not name.startswith("timm/")
+        return load_file(path if is_file else hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # the hub's client and the file's reader each have their own
         raise UsageError(
             f"cannot get the ResNet-18 weights {name!r} ({type(error).__name__}: {error}). "
             "Without a connection to huggingface.co, copy model.safetensors from "

@@ -18,6 +18,7 @@ from egoverse.episode.keys import FRONT
 from egoverse.episode.video_write import write_video
 from egoverse.errors import UsageError
 from egoverse.intervals import mean_interval
+from egoverse.paths import user_path
 from egoverse.processes import in_order
 from egoverse.progress import progress
 from egoverse.sim.expert import Expert
@@ -95,7 +96,7 @@ def rollout(
         raise UsageError("rollouts need at least one trial, all of one task, split and domain")
     first = trials[0]
     checkpoint, robot = _checkpoint(run, robot, first) if run else (None, robot or "a")
-    if out := out and out.expanduser():
+    if out := out and user_path(out):
         out.mkdir(parents=True, exist_ok=True)
     films = [out / f"{t.name}.mp4" if out and i < videos else None for i, t in enumerate(trials)]
     workers = min(workers, len(trials))

@@ -15,6 +15,7 @@ from egoverse.atomic import write_text
 from egoverse.db import EgoDB, Selection, select
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
+from egoverse.paths import user_path
 from egoverse.settings import EGODB_SETTINGS
 
 with needs_extra("sim"):
@@ -44,7 +45,7 @@ class Plan:
 
 def run_demo(out: Path, plan: Plan, started: float | None = None) -> dict[str, Any]:
     """Everything goes into `out`, with an EgoDB of its own. `started` is `time.monotonic()`'s."""
-    out, marks = out.expanduser().absolute(), {"start": started or time.monotonic()}
+    out, marks = user_path(out).absolute(), {"start": started or time.monotonic()}
     if taken := [name for name in _OUTPUTS if (out / name).exists()]:
         raise UsageError(f"{out} already holds {', '.join(taken)}: choose another --out")
     if not plan.minutes > 0:

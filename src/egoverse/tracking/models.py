@@ -18,6 +18,7 @@ from egoverse import settings
 from egoverse.atomic import atomic
 from egoverse.errors import EgoVerseError
 from egoverse.extras import needs_extra
+from egoverse.paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ def model_bytes(model: Model) -> bytes:
 
 def _folder() -> Path:
     named = os.environ.get(FOLDER_VARIABLE)
-    return Path(named).expanduser() if named else settings.cache_dir("models")
+    return user_path(named) if named else settings.cache_dir("models")
 
 
 def _read(path: Path) -> bytes:

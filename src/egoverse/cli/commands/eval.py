@@ -5,6 +5,7 @@ import click
 
 from egoverse.cli.output import json_option, print_json, print_table
 from egoverse.extras import needs_extra
+from egoverse.paths import user_path
 
 _COUNT = click.IntRange(min=0)
 _COLUMNS = ("Avg-MSE", "if still", "error mm", "if still")
@@ -27,7 +28,7 @@ def command(
     with needs_extra("train"):
         from egoverse.study.offline import evaluate
 
-    pictures = (out or run / "eval").expanduser()
+    pictures = user_path(out or run / "eval")
     report = evaluate(
         run, data, frames=frames or None, episodes=episodes or None, pictures=pictures
     )

@@ -4,6 +4,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from egoverse.cli.output import json_option, print_json, print_table
+from egoverse.paths import user_path
 
 
 @click.command()
@@ -41,7 +42,7 @@ def command(
 
     if spans and annotations:
         raise click.UsageError("give --spans or --annotations, not both")
-    if Path(name).expanduser().exists() and not (out or dry_run):
+    if user_path(name).exists() and not (out or dry_run):
         raise click.UsageError("an episode's folder needs --out, for its pieces")
     episode = db.find_episode(name)
     if spans:
@@ -49,7 +50,7 @@ def command(
     else:
         pieces = list(episode.annotations) if annotations else split.between_idle(episode, idle_s)
     if out and not dry_run:
-        split.split_episode(episode, pieces, out.expanduser())
+        split.split_episode(episode, pieces, user_path(out))
     elif not dry_run:
         with TemporaryDirectory(dir=settings.cache_dir("split")) as scratch:
             db.add_pieces(name, split.split_episode(episode, pieces, Path(scratch, "pieces")))

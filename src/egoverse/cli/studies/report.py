@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from egoverse.cli.output import json_option, plain, print_json, print_table
+from egoverse.paths import user_path
 
 
 @click.command("report")
@@ -25,7 +26,7 @@ def command(
     chosen = choose(results.read(EgoDB()), **wanted)
     tasks = summarise(chosen, baseline)
     if out:
-        report.write_report(out.expanduser(), tasks, chosen)
+        report.write_report(user_path(out), tasks, chosen)
     if as_json:
         print_json(report.as_json(tasks))
     for task in () if as_json else tasks:

@@ -5,9 +5,10 @@ import numpy as np
 from egoverse.embodiments import SIDES, hand
 from egoverse.episode import keys
 from egoverse.episode.activity import tracked_sides
-from egoverse.episode.quality.figures import Notes, as_tracked, lasting
-from egoverse.episode.quality.motion import in_camera
+from egoverse.episode.plausible import SWAP_S, exchanged_frames, in_camera
+from egoverse.episode.quality.figures import Notes, as_tracked
 from egoverse.episode.reader import Episode
+from egoverse.episode.runs import lasting
 from egoverse.episode.signal import Signal
 from egoverse.geometry import poses
 
@@ -16,7 +17,6 @@ MAX_REACH_M = 5.0
 PALM_ERROR_RAD = np.radians(60)
 _MEAN_BONE_CHANGE_M, _ONE_BONE_CHANGE_M = 0.004, 0.02
 _CURL_M = 0.015
-_SWAP_S = 0.2
 _PARENTS, _CHILDREN = np.transpose(hand.BONES)
 _MIDDLE_FINGER = slice(8, 12)
 
@@ -117,28 +117,19 @@ def _curl(points: np.ndarray, side: str) -> np.ndarray:
 
 def _swapped(episode: Episode, curls: list[np.ndarray]) -> np.ndarray:
     """The fingers decide where they are bent, and the hands' paths elsewhere."""
-    swapped = _swapped_paths(episode)
+    swapped = exchanged_frames(episode)
+    swapped = swapped if swapped.any() else _on_the_wrong_sides(episode)
     if curls:
         least = np.fmin.reduce(curls)
         swapped = (swapped & ~(least > _CURL_M)) | (least < -_CURL_M)
-    return lasting(swapped, _SWAP_S * episode.fps)
+    return lasting(swapped, SWAP_S * episode.fps)
 
 
-def _swapped_paths(episode: Episode) -> np.ndarray:
-    """At a swap, each hand goes on from where the other was. The left one is mostly on the left."""
+def _on_the_wrong_sides(episode: Episode) -> np.ndarray:
+    """The frames with both hands, if the left one is nearly always on the right."""
     swapped = np.zeros(len(episode), bool)
-    if len(tracked_sides(episode)) < 2:
-        return swapped
-    left, right = (in_camera(episode, side) for side in SIDES)
-    if left is None or right is None or not (both := left.valid & right.valid).any():
-        return swapped
-    apart = (right.values - left.values)[both]
-    straight = np.linalg.norm(apart[1:] - apart[:-1], axis=1)
-    crossed = np.linalg.norm(apart[1:] + apart[:-1], axis=1)
-    flips = (crossed < straight / 2) & (straight > 0.1) & (np.diff(episode.times_s[both]) < _SWAP_S)
-    odd = np.cumsum(np.concatenate([[False], flips])) % 2 == 1
-    if not odd.any():
-        swapped[both] = (apart[:, 0] < -0.05).mean() > 0.9
-    else:
-        swapped[both] = odd if np.where(odd, -apart[:, 0], apart[:, 0]).mean() > 0 else ~odd
+    if len(tracked_sides(episode)) == 2:
+        left, right = (in_camera(episode, side) for side in SIDES)
+        if left and right and (both := left.valid & right.valid).any():
+            swapped[both] = ((right.values - left.values)[both, 0] < -0.05).mean() > 0.9
     return swapped

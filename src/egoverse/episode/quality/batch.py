@@ -1,7 +1,6 @@
 """Checking many episodes, and comparing them with each other."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from egoverse.episode.folder import find_episodes
 from egoverse.episode.quality.duplicates import near_duplicates
@@ -9,6 +8,7 @@ from egoverse.episode.quality.report import Report, assess
 from egoverse.episode.reader import open_episode
 from egoverse.episode.validate import Finding
 from egoverse.errors import EgoVerseError
+from egoverse.paths import user_path
 from egoverse.progress import progress
 
 
@@ -17,9 +17,9 @@ def assess_paths(paths: Iterable[str], *, pictures: bool = True) -> dict[str, Re
     reports: dict[str, Report] = {}
     episodes: list[str] = []
     for path in paths:
-        found = list(find_episodes(path)) if Path(path).expanduser().is_dir() else []
+        found = list(find_episodes(path)) if user_path(path).is_dir() else []
         if not found:
-            exists = Path(path).expanduser().exists()
+            exists = user_path(path).exists()
             reason = "it holds no episode; raw recordings go through `egoverse add`"
             reports[path] = _unreadable(reason if exists else "no such folder")
         episodes += found

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from egoverse.episode.activity import tracked_sides
-from egoverse.episode.quality.motion import in_camera
+from egoverse.episode.plausible import in_camera
 from egoverse.episode.reader import Episode
 
 NUM_KEYS = 16

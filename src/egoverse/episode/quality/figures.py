@@ -7,8 +7,9 @@ import numpy as np
 
 from egoverse.episode import variants
 from egoverse.episode.reader import Episode
+from egoverse.episode.runs import frame_ranges
 from egoverse.episode.signal import Signal, hold
-from egoverse.episode.validate import Finding, frame_ranges
+from egoverse.episode.validate import Finding
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,6 @@ class Notes:
 
 
 def as_tracked(episode: Episode, key: str) -> Signal:
-    """A signal in our conventions, with its teleports still in it."""
+    """A signal in our conventions, with what a tracker got wrong still in it."""
     stored = episode.stored(key := episode.source_key(key))
     return variants.convert(episode, key, Signal(hold(key, stored), stored.valid))
-
-
-def lasting(flags: np.ndarray, frames: float) -> np.ndarray:
-    """Only the runs of at least so many frames."""
-    kept = np.zeros(len(flags), bool)
-    for start, end in frame_ranges(flags):
-        kept[start:end] = end - start >= frames
-    return kept

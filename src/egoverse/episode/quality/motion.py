@@ -3,36 +3,22 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from egoverse.episode import keys, plausible
+from egoverse.episode import keys
 from egoverse.episode.activity import idle_frames, tracked_sides
-from egoverse.episode.quality.figures import Notes, lasting
+from egoverse.episode.plausible import frozen_frames, in_camera
+from egoverse.episode.quality.figures import Notes
 from egoverse.episode.reader import Episode
-from egoverse.episode.signal import Signal
-from egoverse.errors import DataError
-from egoverse.geometry import cameras, poses
+from egoverse.episode.runs import lasting
+from egoverse.episode.teleports import Jump, find_jumps, impossible_frames
+from egoverse.geometry import cameras
 from egoverse.geometry.resampling import MAX_HOLE_S, max_gap_s
 
 JITTER_M = 0.005
-FROZEN_S = 0.3
-_FROZEN_STEP_M = 5e-6
-"""Above float32's rounding, and far below the tremor of a resting hand."""
 _MIN_JITTER_FPS = 20
 _JITTER_WINDOW_S = 0.4
 # A sixth difference all but cancels movement below 6 Hz. This is its median length for white
 # noise of unit RMS: sqrt(C(12, 6) / 3) times the median of a chi distribution with 3 degrees.
 _ORDER, _NOISE_GAIN = 6, (924 / 3) ** 0.5 * 1.538
-
-
-def in_camera(episode: Episode, side: str) -> Signal | None:
-    """(T, 3): the palm or tool in the front camera's frame; None without a camera pose."""
-    try:
-        camera = episode.camera_pose(side)
-    except DataError:
-        return None
-    pose, valid = episode.stored(f"{side}.obs_ee_pose")
-    valid = valid & camera.valid
-    positions = np.where(valid[:, None], pose[:, :3], 0.0).astype(np.float64)
-    return Signal(poses.apply(poses.inverse(camera.values), positions), valid)
 
 
 def check_time(episode: Episode, notes: Notes) -> None:
@@ -84,10 +70,10 @@ def check_tracking(episode: Episode, notes: Notes) -> None:
     teleports = 0
     for key, what in names.items():
         pose = episode.stored(key)
-        jumps = plausible.find_jumps(episode, pose)
+        jumps = find_jumps(episode, pose)
         teleports += len(jumps)
         if jumps:
-            masked = plausible.impossible_frames(episode, pose.values, jumps) & pose.valid
+            masked = impossible_frames(episode, pose.values, jumps) & pose.valid
             longest = max(np.linalg.norm(jump.offset) for jump in jumps)
             message = f"{what} jumps by up to {100 * longest:.0f} cm; these frames are masked"
             notes.flag("teleport", masked, message, key)
@@ -96,9 +82,7 @@ def check_tracking(episode: Episode, notes: Notes) -> None:
     notes.measure("teleports", teleports)
 
 
-def _check_jitter(
-    episode: Episode, notes: Notes, key: str, what: str, jumps: list[plausible.Jump]
-) -> None:
+def _check_jitter(episode: Episode, notes: Notes, key: str, what: str, jumps: list[Jump]) -> None:
     pose, valid = episode.stored(key)
     width = round(_JITTER_WINDOW_S * episode.fps) | 1
     if episode.fps < _MIN_JITTER_FPS or len(episode) < _ORDER + width:
@@ -120,13 +104,9 @@ def _check_jitter(
 
 
 def _check_frozen(episode: Episode, notes: Notes, key: str, what: str) -> None:
-    """A tracker that has lost a hand may repeat its last pose, in the world or in the camera."""
-    side = keys.split(key)[0]
-    frozen = np.zeros(len(episode), bool)
-    for path in filter(None, (episode.stored(key), in_camera(episode, side) if side else None)):
-        positions = np.where(path.valid[:, None], path.values[:, :3], np.nan)
-        steps = np.linalg.norm(np.diff(positions, axis=0, prepend=np.nan), axis=1)
-        if side or (steps > _FROZEN_STEP_M).any():  # a camera may stand on a tripod
-            frozen |= lasting(steps < _FROZEN_STEP_M, max(FROZEN_S * episode.fps, 3))
+    frozen, is_hand = frozen_frames(episode, key), bool(keys.split(key)[0])
+    if not is_hand and frozen.sum() >= episode.stored(key).valid[1:].sum():
+        frozen[:] = False  # a camera may stand on a tripod
+    masked = "; these frames are masked" * is_hand
     notes.measure("frozen_share", frozen.mean())
-    notes.flag("frozen", frozen, f"{what} repeats one pose exactly", key)
+    notes.flag("frozen", frozen, f"{what} repeats one pose exactly{masked}", key)

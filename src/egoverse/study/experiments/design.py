@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeInt
 
 from egoverse.config import Config, read_yaml
 from egoverse.errors import UsageError, check_choice
+from egoverse.paths import user_path
 from egoverse.policy.config import TrainConfig, merge
 from egoverse.policy.resolve import setting
 
@@ -204,7 +205,7 @@ def load(config: str | Path, settings: Sequence[str] = ()) -> Design:
 
 
 def _find(name: str, folder: Path) -> Path:
-    for path in (folder / Path(name).expanduser(), SHIPPED / f"{name}.yaml"):
+    for path in (folder / user_path(name), SHIPPED / f"{name}.yaml"):
         if path.is_file():
             return path
     raise UsageError(f"{name!r} is neither a file nor one of the designs {', '.join(shipped())}")
@@ -215,7 +216,7 @@ def _inherit(path: Path, depth: int) -> dict[str, Any]:
     pools = values.get("pools")
     for pool in pools.values() if isinstance(pools, dict) else ():
         if isinstance(pool, dict) and isinstance(pool.get("source"), str):
-            pool["source"] = str((path.parent / Path(pool["source"]).expanduser()).absolute())
+            pool["source"] = str((path.parent / user_path(pool["source"])).absolute())
     bases = values.pop("extends", None) or []
     if bases and not depth:
         raise UsageError(

@@ -13,6 +13,7 @@ from egoverse import db
 from egoverse.data import recordings
 from egoverse.db.pins import fingerprint
 from egoverse.errors import UsageError
+from egoverse.paths import user_path
 from egoverse.study.experiments import draws
 from egoverse.study.experiments.design import Design, Draw, Simulated
 
@@ -101,7 +102,7 @@ class Pools:
 
     def _definition(self, name: str) -> Any:
         pool = self.design.pools[name]
-        if pool.source and (path := Path(pool.source).expanduser()).is_file():
+        if pool.source and (path := user_path(pool.source)).is_file():
             return pool, file_digest(path)
         if pool.simulate:
             from egoverse.sim import VERSION

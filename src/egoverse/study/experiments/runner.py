@@ -11,6 +11,7 @@ from typing import Any
 
 from egoverse.db.runners import join_ray
 from egoverse.errors import EgoVerseError, UsageError, check_choice
+from egoverse.paths import user_path
 from egoverse.processes import process_pool, usable_cores
 from egoverse.progress import progress
 from egoverse.settings import EGODB_SETTINGS
@@ -39,7 +40,7 @@ def run_study(
 
     `cells` and `seeds` limit this call to some cells, and to the first seeds.
     """
-    out, known = out.expanduser().absolute(), design.expand()
+    out, known = user_path(out).absolute(), design.expand()
     for name in cells:
         check_choice("cell", name, {part for cell in known for part in (cell.name, cell.group)})
     runs = plan(design, out, workers or usable_cores())

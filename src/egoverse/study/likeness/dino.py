@@ -11,6 +11,7 @@ import numpy as np
 from egoverse.episode import Episode
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
+from egoverse.paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def _find(name: str) -> Path:
     """The model's folder. The hub is asked only for a model that is not here yet."""
     from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
 
-    if (folder := Path(name).expanduser()).is_dir():
+    if (folder := user_path(name)).is_dir():
         return folder
     try:
         cached = [try_to_load_from_cache(name, file) for file in ("config.json", _WEIGHTS)]

@@ -16,6 +16,7 @@ from egoverse.config import Config
 from egoverse.db.results import MAX_ROLLOUTS, Name
 from egoverse.db.rows import fold
 from egoverse.errors import UsageError
+from egoverse.paths import user_path
 from egoverse.study.trials.protocol import Count, Protocol
 from egoverse.study.trials.starts import Start, draw_starts
 
@@ -76,7 +77,7 @@ class Key(Config):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls.model_validate_json(path.expanduser().read_bytes())
+            return cls.model_validate_json(user_path(path).read_bytes())
         except ValueError:
             raise UsageError(
                 f"{path} is not a trial sheet's key, or needs a newer egoverse"

@@ -10,6 +10,7 @@ from egoverse.config import Config
 from egoverse.db.results import Metric, Name
 from egoverse.errors import UsageError, check_choice
 from egoverse.formats.tables import column_name
+from egoverse.paths import user_path
 
 BEFORE_POINTS = (
     "rollout",
@@ -126,7 +127,7 @@ class Protocol(Config):
 def load_protocol(name: str) -> Protocol:
     """One of the paper's tasks, or a YAML file."""
     shipped = {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
-    path = shipped.get(name.casefold().replace("-", "_"), Path(name).expanduser())
+    path = shipped.get(name.casefold().replace("-", "_"), user_path(name))
     if not path.exists():
         raise UsageError(f"{name!r} is neither a protocol file nor one of {', '.join(shipped)}")
     return Protocol.load(path)

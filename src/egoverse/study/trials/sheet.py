@@ -8,6 +8,7 @@ from typing import Any
 from egoverse.atomic import atomic
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
+from egoverse.paths import user_path
 from egoverse.progress import progress
 from egoverse.study.spreadsheets import write_csv
 from egoverse.study.trials.key import Key, key_path
@@ -26,7 +27,7 @@ _WIDEST = 70
 
 def write_sheet(key: Key, out: Path, key_out: Path | None = None) -> Path:
     """Write a workbook or a CSV file, and its key, whose path is returned."""
-    out, key_out = out.expanduser(), (key_out or key_path(key.sheet)).expanduser()
+    out, key_out = user_path(out), user_path(key_out or key_path(key.sheet))
     if out.suffix.lower() not in (".xlsx", ".csv"):
         raise UsageError(f"a sheet's name ends in .xlsx or .csv, unlike {out}")
     if out.resolve() == key_out.resolve():

@@ -8,6 +8,7 @@ from pathlib import Path
 from egoverse.errors import DataError
 from egoverse.extras import needs_extra
 from egoverse.formats.tables import Table, column_name, open_table
+from egoverse.paths import user_path
 
 with needs_extra("reports"):
     import python_calamine as calamine
@@ -18,7 +19,7 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 def open_tables(path: Path, needed: Sequence[str]) -> Iterator[Table]:
     """Each page that has the `needed` columns."""
-    path = path.expanduser()
+    path = user_path(path)
     if path.suffix.lower() == ".numbers":
         raise DataError(f"{path} is in Numbers' own format; use File, Export To, Excel")
     if path.stat().st_size > MAX_BYTES:

@@ -1,0 +1,17 @@
+"""Runs of flagged frames."""
+
+import numpy as np
+
+
+def frame_ranges(flags: np.ndarray) -> tuple[tuple[int, int], ...]:
+    """The half-open runs of true values."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return tuple((start, end) for start, end in edges.reshape(-1, 2).tolist())
+
+
+def lasting(flags: np.ndarray, frames: float) -> np.ndarray:
+    """Only the runs of at least so many frames."""
+    kept = np.zeros(len(flags), bool)
+    for start, end in frame_ranges(flags) if np.count_nonzero(flags) >= frames else ():
+        kept[start:end] = end - start >= frames
+    return kept
