@@ -29,9 +29,9 @@ _PLAINLY_HANDS = 150
 
 
 class Settings(Config):
-    hand_length_m: float | None = Field(None, ge=0.12, le=0.25)
+    hand_length_m: float | None = Field(default=None, ge=0.12, le=0.25)
     """From the wrist's crease to the tip of the middle finger."""
-    board_square_m: float | None = Field(None, ge=0.005, le=1)
+    board_square_m: float | None = Field(default=None, ge=0.005, le=1)
     """If the board was not printed at its own size."""
     blur_faces: bool = False
 
