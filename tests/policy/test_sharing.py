@@ -108,6 +108,20 @@ def test_a_surface_replaces_the_table_and_nothing_on_it():
     assert (mixed[:3, :, 12:].float() - torch.tensor([40, 90, 200]).view(3, 1, 1)).abs().max() < 12
 
 
+def test_a_new_surface_has_the_shadows_of_another_picture():
+    robot, people = (
+        torch.tensor(colour).view(3, 1, 1).repeat(2, 1, 32, 32)
+        for colour in ((200, 160, 100), (40, 100, 200))
+    )
+    robot[1, :, :8] = robot[1, :, :8] * 4 // 5
+    batches = {
+        name: {"images.front_1": pictures.byte(), "state": torch.zeros(2, 1)}
+        for name, pictures in (("eva", robot), ("human", people))
+    }
+    mixed = resurface(batches, "human", 1)["eva"]["images.front_1"]
+    assert mixed[:, 2, (0, -1), 0].tolist() == [[160, 200], [200, 200]]
+
+
 def test_people_train_the_wrist_stem_and_a_run_resumes_exactly(recorded, tmp_path):
     folder = tmp_path / "episodes"
     folder.mkdir()

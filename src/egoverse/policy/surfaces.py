@@ -51,13 +51,17 @@ def _plainest_patches(pictures: Tensor, count: int) -> Tensor:
 
 
 def _lay(pictures: Tensor, patches: Tensor, zoom: float) -> Tensor:
-    """Mirror each patch over the table of its picture, turned and enlarged. Shadows stay."""
+    """Mirror each patch over the table of its picture, turned and enlarged.
+
+    Each takes the next picture's shadows, since another table has another lamp.
+    """
     count, _, height, width = pictures.shape
     pixels = pictures.permute(0, 2, 3, 1).reshape(count, -1, 3).float()
     centre, whiten = _table_colours(pixels[:, :: height * width // 67].flatten(0, 1))
     distance = ((pixels - centre) @ whiten).square_() @ torch.ones_like(centre)
     table = ((_NEVER**2 - distance) / (_NEVER**2 - _SURE**2)).clamp_(0, 1)
     shade = pixels @ (torch.ones_like(centre) / centre.sum().clamp(min=1))
+    shade = (1 + (shade - 1) * table).roll(-1, 0)
     turn, size, x, y = torch.rand(4, count, device=pictures.device)
     cos, sin = (f(2 * torch.pi * turn) * 4 / zoom**size for f in (torch.cos, torch.sin))
     warps = torch.stack([cos, -sin, 4 * x, sin, cos, 4 * y], 1).view(count, 2, 3)
