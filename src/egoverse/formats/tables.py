@@ -101,8 +101,12 @@ class Table:
                 raise DataError(f"{self.path} has no column {name!r}; nearest: {have}")
 
     def __iter__(self) -> Iterator[dict[str, str]]:
+        return self.records()
+
+    def records(self, *, whole: bool = False) -> Iterator[dict[str, str]]:
+        """With `whole`, a file that ends within a row is refused."""
         named = [(name, index) for index, name in enumerate(self._header) if name]
-        for cells in self._rows():
+        for cells in self._rows(whole):
             yield {name: cells[index].strip().replace("\u00a0", " ") for name, index in named}
 
     def number(self, text: str) -> float:

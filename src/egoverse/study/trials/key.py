@@ -4,6 +4,7 @@ import hashlib
 import re
 import secrets
 from collections import Counter
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -24,6 +25,7 @@ _CODES = ("Bravo", "Delta", "Echo", "Golf", "Kilo", "Lima", "Oscar", "Romeo", "T
 _LETTERS = "bcdfghjkmnpqrstvwxz"
 """With no digit or vowel, no spreadsheet takes a rollout's id for a number or a date."""
 ROLLOUT_ID = re.compile(rf"([{_LETTERS}]{{8}})-(\d{{1,6}})")
+_MAX_KEY_BYTES = 64 << 20
 _Cells = Annotated[int, Field(ge=2, le=26)]
 
 
@@ -74,13 +76,25 @@ class Key(Config):
     rollouts: tuple[tuple[int, str], ...]
     """In order: the number of a start, from 1, and the code of a policy."""
 
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        count = len(self.starts) * len(self.policies)
+        turns = product(range(1, len(self.starts) + 1), sorted(self.policies))
+        if sorted(self.policies.values()) != sorted(self.plan.methods):
+            raise ValueError("its policies are not its plan's methods")
+        if len(self.rollouts) != count or sorted(self.rollouts) != list(turns):
+            raise ValueError("its rollouts are not each policy on each start")
+        return self
+
     @classmethod
     def read(cls, path: Path) -> Self:
+        with user_path(path).open("rb") as file:
+            text = file.read(_MAX_KEY_BYTES)
         try:
-            return cls.model_validate_json(user_path(path).read_bytes())
+            return cls.model_validate_json(text)
         except ValueError:
             raise UsageError(
-                f"{path} is not a trial sheet's key, or needs a newer egoverse"
+                f"{path} is not a trial sheet's key, is damaged, or needs a newer egoverse"
             ) from None
 
     def save(self, path: Path) -> None:

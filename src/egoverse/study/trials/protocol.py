@@ -1,6 +1,7 @@
 """How one task is set up, varied and scored."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -27,6 +28,7 @@ AFTER_POINTS = ("stopped", "failure", "notes")
 
 Count = Annotated[int, Field(ge=1, le=1000)]
 Degrees = Annotated[int, Field(ge=-180, le=180)]
+_TERMINATION = ("stuck", "unsafe behaviour", "unable to continue")
 _FOLDER = Path(__file__).with_name("protocols")
 
 
@@ -84,7 +86,7 @@ class Protocol(Config):
     task: Name
     setup: str = Field("", max_length=2000)
     seconds: Count | None = None
-    termination: tuple[Name, ...] = ("stuck", "unsafe behaviour", "unable to continue")
+    termination: tuple[Name, ...] = Field(_TERMINATION, max_length=100)
     metric: Metric
     points: dict[Name, Point] = Field(min_length=1, max_length=20)
     success: tuple[Name, ...] = ()
@@ -97,6 +99,8 @@ class Protocol(Config):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if re.search(r"[\x00-\x08\v\f\x0e-\x1f]", self.setup):  # a workbook cannot hold these
+            raise ValueError("setup holds a control character")
         columns = [*BEFORE_POINTS, *AFTER_POINTS, "", *map(column_name, self.points)]
         if len(set(columns)) < len(columns):
             taken = ", ".join(BEFORE_POINTS + AFTER_POINTS)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from egoverse.db.results import Result, Scores
+from egoverse.db.results import MAX_ROLLOUTS, Result, Scores
 from egoverse.db.rows import fold
 from egoverse.errors import DataError, UsageError
 from egoverse.formats.tables import Table, column_name
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 _NEEDED = ("rollout", "start", "policy")
 _WORDS = {"yes": 1, "y": 1, "no": 0, "n": 0}
-_MAX_FAULTS = 10
+_MAX_FAULTS, _MAX_ROWS = 10, 3 * MAX_ROLLOUTS
 _BEYOND = 3
 """A count with no limit is taken for a slip at over this many times the possible points."""
 
@@ -81,18 +81,22 @@ def read_scores(path: Path, key_file: Path | None = None) -> tuple[Key, Scores]:
 
 
 def _rollout_rows(path: Path) -> Iterator[tuple[_Row, str, int]]:
-    found = False
+    found, others = 0, 0
     for table in open_tables(path, _NEEDED):
         if lost := [name for name in AFTER_POINTS if name not in table.columns]:
             log.warning("%s has no column %s", table.path, " or ".join(map(repr, lost)))
-        for cells in table:
+        for cells in table.records(whole=True):
+            if found + others >= _MAX_ROWS:
+                raise DataError(f"{path} has over {_MAX_ROWS:,} rows: not a trial sheet")
             if match := ROLLOUT_ID.fullmatch(cells["rollout"].casefold().removeprefix("'")):
-                found = True
+                found += 1
                 yield _Row(table, cells), match[1], int(match[2])
             elif cells["policy"] or ROLLOUT_ID.search(cells["rollout"]):
                 raise DataError(f"{table.where}: {cells['rollout']!r:.40} is not a rollout's id")
-            else:  # such as a row of totals
+            elif (others := others + 1) <= _MAX_FAULTS:  # such as a row of totals
                 log.warning("%s names no rollout, and was left out", table.where)
+    if others > _MAX_FAULTS:
+        log.warning("%d more rows name no rollout", others - _MAX_FAULTS)
     if not found:
         raise DataError(f"{path} has no rollouts; is it from 'egoverse study sheet'?")
 

@@ -2,6 +2,9 @@
 
 import csv
 import io
+import json
+import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from egoverse.formats.tables import Table, column_name, open_table
 from egoverse.paths import user_path
 
 with needs_extra("reports"):
-    import python_calamine as calamine
+    from egoverse.study.trials import workbook_cells
 
 MAX_BYTES = 32 << 20
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -29,7 +32,7 @@ def open_tables(path: Path, needed: Sequence[str]) -> Iterator[Table]:
             table.require(*needed)
             yield table
         return
-    for name, rows in _pages(path):
+    for name, rows in _pages(path).items():
         if any(len(set(needed) & set(map(column_name, row))) > 1 for row in rows if row):
             while not rows[-1]:
                 rows.pop()
@@ -39,17 +42,14 @@ def open_tables(path: Path, needed: Sequence[str]) -> Iterator[Table]:
             yield table
 
 
-def _pages(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
-    """Cells as single lines of text, so that a message's line is the spreadsheet's row."""
-    try:
-        with calamine.CalamineWorkbook.from_path(path) as book:
-            for name in book.sheet_names:
-                page = book.get_sheet_by_name(name, load_merged_cells=False)
-                rows = page.to_python(skip_empty_area=False)
-                yield name, [[*map(_text, row)] if row.count("") < len(row) else [] for row in rows]
-    except calamine.CalamineError as error:
-        raise DataError(f"{path} cannot be read as a workbook: {error}") from None
-
-
-def _text(cell: object) -> str:
-    return f"{cell:.15g}" if isinstance(cell, float) else " ".join(str(cell).split())
+def _pages(path: Path) -> dict[str, list[list[str]]]:
+    reader = [sys.executable, "-P", workbook_cells.__file__, str(path)]
+    done = subprocess.run(reader, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode == workbook_cells.UNREADABLE:
+        raise DataError(f"{path} cannot be read as a workbook: {json.loads(done.stdout)}")
+    if done.returncode or len(done.stdout) > MAX_BYTES:
+        raise DataError(
+            f"{path} is damaged, or far larger than a trial sheet once it is opened. "
+            "Look for a stray cell a long way from the table"
+        )
+    return json.loads(done.stdout)
