@@ -1,6 +1,8 @@
 """DINO features of pictures."""
 
+import json
 import logging
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +21,7 @@ DEFAULT = "facebook/dinov2-small"
 DINOV3 = tuple(f"facebook/dinov3-vit{size}16-pretrain-lvd1689m" for size in "lbs")
 """Gated on the hub, so they are used only if they are on this machine. The first is the paper's."""
 
-_WEIGHTS = "model.safetensors"
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _MEAN, _STD = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)], np.float32)
 _BATCH = 16
 
@@ -37,7 +39,9 @@ class Dino:
         files = sorted(self._folder.glob("*.safetensors"))
         if not files:
             raise UsageError(f"{self.name} holds no safetensors weights")
-        stamps = [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
+        if not (config := self._folder / _CONFIG).is_file() or config.stat().st_size > 1 << 20:
+            raise UsageError(f"{self.name} holds no {_CONFIG} of a model")
+        stamps = [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in (*files, config)]
         self.key = f"dino {size} {stamps}"
         """Differs between models whose features differ."""
 
@@ -54,23 +58,59 @@ class Dino:
                 tokens = model(pixel_values=pixels.to(model.device)).last_hidden_state
                 patches = tokens[:, -((size // model.config.patch_size) ** 2) :]
                 found.append(torch.stack([tokens[:, 0], patches.mean(1)], 1).cpu().numpy())
-        return np.concatenate(found)
+        if not np.isfinite(features := np.concatenate(found)).all():
+            raise UsageError(f"{self.name} gives features that are not finite")
+        return features
 
     @cached_property
     def _model(self) -> Any:
+        log.info("Loading %s", self.name)
         with needs_extra("study"):
             import torch
             import transformers
 
         transformers.utils.logging.disable_progress_bar()
         try:
-            kind = transformers.AutoConfig.from_pretrained(self._folder).model_type
-            if not kind.startswith(("dinov2", "dinov3_vit")):
-                raise ValueError(f"it is a {kind} model")
-            model = transformers.AutoModel.from_pretrained(self._folder, dtype=torch.float32)
-        except (OSError, ValueError) as error:
-            raise UsageError(f"{self.name} is no DINOv2 or DINOv3 transformer: {error}") from None
+            model, loaded = transformers.AutoModel.from_pretrained(
+                self._folder,
+                config=_config(self._folder, self.size),
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
+            # The library would fill these in at random. Only pretraining uses the mask token.
+            if lost := [name for name in loaded["missing_keys"] if "mask_token" not in name]:
+                raise ValueError(f"its weights lack {min(lost)}")
+        except Exception as error:  # noqa: BLE001 - a bad config can raise anything
+            cause = " ".join(str(error).split())[:300]
+            raise UsageError(f"{self.name} is no DINOv2 or DINOv3 transformer: {cause}") from None
         return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+
+def _config(folder: Path, size: int) -> Any:
+    """Checked against the weights' headers, before any memory is spent on what it declares."""
+    import torch
+    import transformers
+    from safetensors import safe_open
+
+    stored = []
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "pt") as file:
+            stored += [math.prod(file.get_slice(name).get_shape()) for name in file.keys()]  # noqa: SIM118
+    values = json.loads((folder / _CONFIG).read_bytes())
+    if not str(kind := values.get("model_type")).startswith(("dinov2", "dinov3_vit")):
+        raise ValueError(f"its model_type is {kind}")
+    too_large = ValueError(f"{_CONFIG} describes a larger model than its weights hold")
+    if values.get("num_hidden_layers", 0) > len(stored) or values.get("num_labels", 0) > sum(
+        stored
+    ):
+        raise too_large
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    with torch.device("meta"):
+        if transformers.AutoModel.from_config(config).num_parameters() > 1.1 * sum(stored):
+            raise too_large
+    if not 1 <= config.patch_size <= size:
+        raise ValueError(f"its patches do not fit a picture of {size} pixels")
+    return config
 
 
 def _find(name: str) -> Path:
@@ -80,11 +120,11 @@ def _find(name: str) -> Path:
     if (folder := user_path(name)).is_dir():
         return folder
     try:
-        cached = [try_to_load_from_cache(name, file) for file in ("config.json", _WEIGHTS)]
+        cached = [try_to_load_from_cache(name, file) for file in (_CONFIG, _WEIGHTS)]
         if all(isinstance(path, str) for path in cached):
             return Path(str(cached[0])).parent
         log.info("Fetching %s", name)
-        return Path(snapshot_download(name, allow_patterns=["config.json", "*.safetensors"]))
+        return Path(snapshot_download(name, allow_patterns=[_CONFIG, "*.safetensors"]))
     except (OSError, errors.HFValidationError) as error:
         cause = str(error).partition("\n")[0]
         raise UsageError(
