@@ -128,7 +128,7 @@ def test_no_cell_trains_on_the_split_that_scores_it():
         ("cells: {a: {p: }}\nname: ../up", "name"),
         ("", "cells"),
         ("extends: demonstrators\nheld_out: {unseen: scene}", "scene is in both unseen and same"),
-        (f"extends: {['like'] * 11}", "more than 10 configs"),
+        (f"extends: {['like'] * 51}", "over 50 times"),
     ],
 )
 def test_a_bad_config_names_its_fault(tmp_path, text, message):

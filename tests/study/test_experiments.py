@@ -116,6 +116,28 @@ def test_a_design_is_drawn_trained_scored_and_reported(cli, config, tmp_path):
     assert study(cli, config(train={"log_every": 1}), out)["results"] == report["results"]
 
 
+def test_a_damaged_file_of_the_study_is_named_and_made_again(cli, config, tmp_path):
+    out, options = tmp_path / "研究", ("--workers", 1, "--seeds", 1, "--cell", "2 h (operators=1)")
+    clean, run = study(cli, config(), out, *options), ("study", "run", config(), "--out", out)
+    (scores,) = out.glob("runs/*/offline-*.json")
+    for path in (scores, *out.glob("pins/*")):
+        whole = path.read_bytes()
+        for left in (b"", whole[: len(whole) // 2], b'{"filters": {}}', b"[" * 10**5):
+            path.write_bytes(left)
+            assert f"{path} is damaged" in cli(*run, *options, status=1).output
+        path.write_bytes(whole)
+    scores.unlink()
+    assert study(cli, config(), out, *options) == clean
+
+
+def test_configs_that_extend_each_other_many_times_over_are_refused(cli, tmp_path):
+    for n in range(9):
+        (tmp_path / f"{n}.yaml").write_text(f"extends: {[f'{n + 1}.yaml'] * 10}")
+    (tmp_path / "9.yaml").touch()
+    said = cli("study", "run", tmp_path / "0.yaml", "--out", tmp_path, status=1)
+    assert "times in all" in said.output
+
+
 def test_other_data_under_the_same_names_is_another_run(cli, config, tmp_path):
     def folder(source):
         pools = {"people": {"source": source}}

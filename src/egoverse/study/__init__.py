@@ -1,1 +1,1 @@
-"""."""
+"""Protocols, metrics, experiments, reports and the demo."""

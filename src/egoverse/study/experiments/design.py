@@ -1,7 +1,7 @@
 """What an experiment's config says: pools of episodes, cells that draw on them, and the tests."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -17,7 +17,7 @@ from egoverse.policy.config import TrainConfig, merge
 from egoverse.policy.resolve import setting
 
 SHIPPED = Path(__file__).with_name("designs")
-MAX_CELLS, MAX_EXTENDS = 1000, 10
+MAX_CELLS, MAX_EXTENDS = 1000, 50
 
 Hours = Annotated[float, Field(gt=0, le=1e6)]
 Count = Annotated[int, Field(ge=1, le=10_000)]
@@ -201,7 +201,9 @@ def shipped() -> list[str]:
 def load(config: str | Path, settings: Sequence[str] = ()) -> Design:
     """A config file, or a shipped design by name, under `key.key=value` settings."""
     path = _find(str(config), Path())
-    return Design.parse(reduce(merge, map(setting, settings), _inherit(path, MAX_EXTENDS)), config)
+    return Design.parse(
+        reduce(merge, map(setting, settings), _inherit(path, itertools.count())), config
+    )
 
 
 def _find(name: str, folder: Path) -> Path:
@@ -211,21 +213,19 @@ def _find(name: str, folder: Path) -> Path:
     raise UsageError(f"{name!r} is neither a file nor one of the designs {', '.join(shipped())}")
 
 
-def _inherit(path: Path, depth: int) -> dict[str, Any]:
+def _inherit(path: Path, count: Iterator[int]) -> dict[str, Any]:
+    if next(count) > MAX_EXTENDS:
+        raise UsageError(
+            f"{path}: configs extend each other in a circle, or over {MAX_EXTENDS} times in all"
+        )
     values = {"name": path.stem} | read_yaml(path)
     pools = values.get("pools")
     for pool in pools.values() if isinstance(pools, dict) else ():
         if isinstance(pool, dict) and isinstance(pool.get("source"), str):
             pool["source"] = str((path.parent / user_path(pool["source"])).absolute())
     bases = values.pop("extends", None) or []
-    if bases and not depth:
-        raise UsageError(
-            f"{path}: configs extend each other in a circle, or over {MAX_EXTENDS} deep"
-        )
     names = bases if isinstance(bases, list) else [bases]
-    if len(names) > MAX_EXTENDS:
-        raise UsageError(f"{path} extends more than {MAX_EXTENDS} configs")
-    inherited = [_inherit(_find(str(name), path.parent), depth - 1) for name in names]
+    inherited = [_inherit(_find(str(name), path.parent), count) for name in names]
     return reduce(merge, [*inherited, values])
 
 

@@ -1,13 +1,16 @@
 """One run's work, wherever it is done: train, then score. Each finished part is a file."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import filelock
+from pydantic import BaseModel, Field, FiniteFloat
 
 from egoverse.atomic import write_text
+from egoverse.errors import DataError
 from egoverse.policy import run_folder
 from egoverse.policy.config import TrainConfig
 from egoverse.study.experiments.design import Rollouts
@@ -15,6 +18,35 @@ from egoverse.study.experiments.pools import digest
 
 OFFLINE = "held out"
 _TRAINED, _VIDEOS = "trained.json", 2
+_MAX_RESULT_BYTES = 64 << 20
+_Points = Annotated[int, Field(ge=0, le=100_000)]
+
+
+class _Episode(BaseModel):
+    episode: str
+    avg_mse: FiniteFloat
+    still_avg_mse: FiniteFloat
+    position_mm: FiniteFloat
+
+
+class _Rollout(BaseModel):
+    seed: int
+    scene: str
+    points: _Points
+    possible: _Points
+    success: bool
+    objects: list[str]
+
+
+class _OfflineFile(BaseModel):
+    episodes: list[_Episode] = Field(min_length=1)
+
+
+class _ScoresFile(BaseModel):
+    robot: str
+    split: str
+    domain: str
+    rollouts: list[_Rollout]
 
 
 @dataclass(frozen=True)
@@ -36,8 +68,11 @@ class Job:
         return all(path.exists() for path in (self.folder / _TRAINED, *self._files().values()))
 
     def results(self) -> dict[str, dict[str, Any]]:
-        """What `evaluate` gave under `OFFLINE`, and what `rollout` gave under each domain."""
-        return {test: json.loads(path.read_bytes()) for test, path in self._files().items()}
+        """What a report needs: of `evaluate` under `OFFLINE`, and of `rollout` by domain."""
+        return {
+            test: _read(path, None if test == OFFLINE else self.simulator)
+            for test, path in self._files().items()
+        }
 
     def __call__(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -85,6 +120,19 @@ class Job:
         with filelock.FileLock(expert / ".lock"):
             if not (expert / "scores.json").exists():
                 sim.rollout(None, trials, expert, robot=robot)
-        rows = json.loads((expert / "scores.json").read_bytes())["rollouts"]
+        rows = _read(expert / "scores.json", test)["rollouts"]
         possible = [row["possible"] for row in rows]
         sim.rollout(self.folder, trials, out, robot=robot, videos=_VIDEOS, possible=possible)
+
+
+def _read(path: Path, test: Rollouts | None) -> dict[str, Any]:
+    """The scores of these rollouts or, with none, of held-out episodes."""
+    with path.open("rb") as file:
+        text = file.read(_MAX_RESULT_BYTES)
+    with suppress(ValueError):
+        if test is None:
+            return _OfflineFile.model_validate_json(text).model_dump()
+        scores = _ScoresFile.model_validate_json(text)
+        if [row.seed for row in scores.rollouts] == list(range(test.rollouts)):
+            return scores.model_dump()
+    raise DataError(f"{path} is damaged; delete it, and the same command makes it again")

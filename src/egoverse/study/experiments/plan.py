@@ -14,7 +14,7 @@ from egoverse.progress import progress
 from egoverse.study.experiments import draws
 from egoverse.study.experiments.design import Cell, Design
 from egoverse.study.experiments.jobs import Job, Offline
-from egoverse.study.experiments.pools import Pools, contents, digest, file_digest
+from egoverse.study.experiments.pools import Pools, check_pin, contents, digest, file_digest
 
 _NO_EFFECT = {"workers", "log_every", "save_minutes", "validate_every", "wandb"}
 
@@ -52,13 +52,13 @@ def plan(design: Design, out: Path, workers: int = 1) -> list[Run]:
             {pool: 60 * part.hours for pool, part in parts.items()},
             Job(*_training(design, list(parts.values()), seed, out), offline, design.simulator),
         )
-        for (cell, seed), parts in zip(pairs, drawn, strict=True)
+        for (cell, seed), parts in zip(progress(pairs, "Pinning"), drawn, strict=True)
     ]
 
 
 def _check_filled(pools: Pools, cells: Sequence[Cell]) -> None:
     lacks = {}
-    for cell in cells:
+    for cell in progress(cells, "Checking"):
         for pool, draw in cell.draws.items():
             try:
                 for seed in range(pools.design.seeds):
@@ -145,7 +145,9 @@ def _training(
             raise UsageError(f"a cell's {family} pools must be all folders, or all of the EgoDB")
         data = draws.union(pieces)
         pin = out / "pins" / f"{digest(contents(data))}.json"
-        if not pin.exists():
+        if pin.exists():
+            check_pin(pin)
+        else:
             data.save(pin)
         embodiments[family] = merge(
             options.get(family) or {}, {"source": str(pin), "mode": "total"}

@@ -11,8 +11,8 @@ import numpy as np
 
 from egoverse import db
 from egoverse.data import recordings
-from egoverse.db.pins import fingerprint
-from egoverse.errors import UsageError
+from egoverse.db import pins
+from egoverse.errors import DataError, UsageError
 from egoverse.paths import user_path
 from egoverse.study.experiments import draws
 from egoverse.study.experiments.design import Design, Draw, Simulated
@@ -29,13 +29,19 @@ def contents(selection: db.Selection) -> list[list[str]]:
     names = ("episode_hash", "checksum", "zarr_processed_path")
     ids, checksums, paths = (selection.column(name).tolist() for name in names)
     if selection.stores is None:
-        return [ids, list(map(fingerprint, paths))]
+        return [ids, list(map(pins.fingerprint, paths))]
     return [ids, [checksum or path for checksum, path in zip(checksums, paths, strict=True)]]
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_pin(path: Path) -> None:
+    """What is left of a damaged pin could pass for a filter file, and select other episodes."""
+    if pins.read(path) is None:
+        raise DataError(f"the pin {path} is damaged; restore it, or delete it to draw anew")
 
 
 class Pools:
@@ -45,6 +51,7 @@ class Pools:
         self.design, self._folder, self._workers = design, folder, workers
         self._db = db.EgoDB()
         self._whole: dict[str, db.Selection] = {}
+        self._free: dict[str, db.Selection] = {}
         self._new: dict[Path, db.Selection] = {}
 
     @cached_property
@@ -56,7 +63,7 @@ class Pools:
     def held_out(self) -> db.Selection:
         assert self.design.held_out and self.held_out_pin
         if self.held_out_pin.exists():
-            return db.select(self.held_out_pin, db=self._db)
+            return self._pinned(self.held_out_pin)
         self._new[self.held_out_pin] = self._select(self.design.held_out.pool)
         return self._new[self.held_out_pin]
 
@@ -68,7 +75,7 @@ class Pools:
     def draw(self, pool: str, draw: Draw, seed: int) -> db.Selection:
         pin, scale = self._pin(pool, draw, seed), self.design.scale
         if pin.exists():
-            return db.select(pin, db=self._db)
+            return self._pinned(pin)
         if pin not in self._new:
             chosen = draws.choose(self._trainable(pool), draw, scale, seed)
             if draw.like and draw.hours:
@@ -91,6 +98,10 @@ class Pools:
         for pin, selection in self._new.items():
             selection.save(pin)
 
+    def _pinned(self, pin: Path) -> db.Selection:
+        check_pin(pin)
+        return db.select(pin, db=self._db)
+
     def _pin(self, pool: str, draw: Draw, seed: int) -> Path:
         rule, seeded = self.design.held_out, draw.total_hours and not draw.like
         parts = (
@@ -112,6 +123,8 @@ class Pools:
 
     def _trainable(self, name: str) -> db.Selection:
         """The pool without what it, or the design, holds out."""
+        if name in self._free:
+            return self._free[name]
         pool, rule = self._select(name), self.design.held_out
         keep = ~pool.column("held_out")
         if rule:
@@ -124,7 +137,7 @@ class Pools:
                 among = np.array([value in values for value in pool.column(column)])
                 # An episode that names no operator may be the held-out one's.
                 keep &= among if column in rule.same else ~among & (pool.column(column) != "")
-        return pool.take(keep)
+        return self._free.setdefault(name, pool.take(keep))
 
     def _select(self, name: str) -> db.Selection:
         if name not in self._whole:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from egoverse.errors import DataError
 from egoverse.study.experiments.design import Cell
 from egoverse.study.experiments.jobs import OFFLINE
 from egoverse.study.experiments.plan import Run
@@ -35,7 +36,7 @@ def raw_rows(runs: Sequence[Run]) -> dict[str, list[Row]]:
     for run in runs:
         for test, result in run.job.results().items() if run.job.finished else ():
             label = {"cell": run.cell.name, "training_seed": run.seed}
-            found = _episodes(result) if test == OFFLINE else _rollouts(result)
+            found = result["episodes"] if test == OFFLINE else _rollouts(result)
             rows[test] += [label | row for row in found]
     return dict(rows)
 
@@ -46,6 +47,8 @@ def summarise(cells: Sequence[Cell], baseline: str, test: str, rows: list[Row]) 
     tables: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         tables[row["cell"]][row["training_seed"]].append(row)
+    if len({len(seed) for seeds in tables.values() for seed in seeds.values()}) > 1:
+        raise DataError("the runs were scored on different episodes; delete their offline-*.json")
     key = "points" if bounded else "avg_mse"
     scores = {
         name: np.array([[row[key] for row in seed] for seed in seeds.values()])
@@ -71,15 +74,7 @@ def summarise(cells: Sequence[Cell], baseline: str, test: str, rows: list[Row]) 
     ]
 
 
-def _episodes(result: Row) -> Iterator[Row]:
-    for row in result["episodes"]:
-        yield {key: row[key] for key in ("episode", "avg_mse", "still_avg_mse", "position_mm")}
-
-
 def _rollouts(result: Row) -> Iterator[Row]:
     for row in result["rollouts"]:
-        yield (
-            {key: result[key] for key in ("robot", "split", "domain")}
-            | {key: row[key] for key in ("seed", "scene", "points", "possible", "success")}
-            | {"objects": " ".join(row["objects"])}
-        )
+        kind = {key: result[key] for key in ("robot", "split", "domain")}
+        yield kind | row | {"objects": " ".join(row["objects"])}
