@@ -69,6 +69,31 @@ def test_the_demo_neither_replaces_nor_trains_on_what_it_finds(cli, tmp_path, na
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+def test_an_interrupted_demo_starts_again_and_loses_nothing(cli, tmp_path, monkeypatch):
+    def interrupt(db, plan):
+        assert "another demo is running" in cli("demo", "--out", tmp_path, status=1).output
+        assert not (tmp_path / "run").exists()
+        (tmp_path / "run").mkdir()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("egoverse.study.demo._collect", interrupt)
+    for _ in range(3):
+        assert "Aborted" in cli("demo", "--out", tmp_path, status=1).output
+    kept = sorted(path.parent.name for path in tmp_path.glob("*/run"))
+    assert kept == ["interrupted-1", "interrupted-2"]
+
+
+def test_rollouts_never_replace_the_scores_of_another_test(cli, tmp_path):
+    rollout = ["sim", "rollout", "expert", "--task", "pick_named", "--out", tmp_path]
+    rollout += ["--videos", 0, "--workers", 1, "--rollouts"]
+    cli(*rollout, 1)
+    cli(*rollout, 2)
+    scores = (tmp_path / "scores.json").read_text()
+    for other in ([1], [2, "--seed", 1], [2, "--domain", "out"], [2, "--robot", "b"]):
+        assert "holds other results" in cli(*rollout, *other, status=1).output
+    assert (tmp_path / "scores.json").read_text() == scores
+
+
 def test_a_bad_time_is_refused_before_any_work(cli, tmp_path):
     assert "minutes" in cli("demo", "--out", tmp_path, "--minutes", "nan", status=1).output
     assert not any(tmp_path.iterdir())

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 from egoverse.atomic import write_text
 from egoverse.control import ChunkFollower, LocalLink, Teleoperator, run_loop
 from egoverse.embodiments import Embodiment
+from egoverse.episode.json_text import parse_json
 from egoverse.episode.keys import FRONT
 from egoverse.episode.video_write import write_video
 from egoverse.errors import UsageError
@@ -33,6 +34,7 @@ LATENCY_S = 1 / RATE_HZ
 """How long a prediction takes on the simulator's clock, whatever it takes on the machine's."""
 REPLAN_S, BLEND_S = 0.2, 0.07
 _VIDEO_WH, _VIDEO_EVERY = (400, 300), 3
+_MAX_SCORES_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,21 @@ def rollout(
     """
     if len({(trial.task_name, trial.split, trial.domain) for trial in trials}) != 1:
         raise UsageError("rollouts need at least one trial, all of one task, split and domain")
+    if not replan_s >= 0:
+        raise UsageError(f"replan_s must be 0 or more, not {replan_s}")
     first = trials[0]
     checkpoint, robot = _checkpoint(run, robot, first) if run else (None, robot or "a")
+    settings = {
+        "simulator_version": VERSION,
+        "checkpoint": checkpoint and str(checkpoint),
+        "robot": robot,
+        "task": first.task_name,
+        "split": first.split,
+        "domain": first.domain,
+        "replan_s": replan_s,
+    }
     if out := out and user_path(out):
+        _check_nothing_is_lost(out / "scores.json", settings, trials)
         out.mkdir(parents=True, exist_ok=True)
     films = [out / f"{t.name}.mp4" if out and i < videos else None for i, t in enumerate(trials)]
     workers = min(workers, len(trials))
@@ -113,17 +127,7 @@ def rollout(
         ]
     finally:
         _load.cache_clear()  # another policy may be trained into the same folder
-    result = {
-        "simulator_version": VERSION,
-        "checkpoint": checkpoint and str(checkpoint),
-        "robot": robot,
-        "task": first.task_name,
-        "split": first.split,
-        "domain": first.domain,
-        "replan_s": replan_s,
-        **summarise(rows),
-        "rollouts": rows,
-    }
+    result = {**settings, **summarise(rows), "rollouts": rows}
     if out:
         write_text(out / "scores.json", json.dumps(result, indent=2) + "\n")
     return result
@@ -154,6 +158,18 @@ def robot_for(embodiments: Iterable[str], trial: Trial) -> str:
             f"the policy knows {', '.join(sorted(families))}"
         )
     return known[0]
+
+
+def _check_nothing_is_lost(path: Path, settings: dict[str, Any], trials: Sequence[Trial]) -> None:
+    """Earlier scores give way only to the same rollouts, or to more of them."""
+    if not path.exists():
+        return
+    with path.open("rb") as file, suppress(ValueError, LookupError, TypeError):
+        old = parse_json(file.read(_MAX_SCORES_BYTES))
+        seeds = {row["seed"] for row in old["rollouts"]}
+        if settings.items() <= old.items() and seeds <= {trial.seed for trial in trials}:
+            return
+    raise UsageError(f"{path} holds other results: choose another --out, or delete it")
 
 
 def _pair(

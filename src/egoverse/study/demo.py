@@ -1,5 +1,7 @@
 """The whole job on simulated data: collect, catalog, co-train, roll out, report."""
 
+import fcntl
+import itertools
 import json
 import logging
 import os
@@ -46,11 +48,9 @@ class Plan:
 def run_demo(out: Path, plan: Plan, started: float | None = None) -> dict[str, Any]:
     """Everything goes into `out`, with an EgoDB of its own. `started` is `time.monotonic()`'s."""
     out, marks = user_path(out).absolute(), {"start": started or time.monotonic()}
-    if taken := [name for name in _OUTPUTS if (out / name).exists()]:
-        raise UsageError(f"{out} already holds {', '.join(taken)}: choose another --out")
     if not plan.minutes > 0:
         raise UsageError(f"minutes must be above 0, not {plan.minutes}")
-    with _own_egodb(out / "egodb") as db:
+    with _claim(out), _own_egodb(out / "egodb") as db:
         log.info("1/4 Collecting demonstrations")
         data = _collect(db, plan)
         marks["collect"] = time.monotonic()
@@ -80,8 +80,8 @@ def run_demo(out: Path, plan: Plan, started: float | None = None) -> dict[str, A
             "training_steps": history[-1]["step"],
         }
         write_report(out, report, data, history)
-    report["seconds"] = time.monotonic() - marks["start"]
-    write_text(out / "report.json", json.dumps(report, indent=2) + "\n")
+        report["seconds"] = time.monotonic() - marks["start"]
+        write_text(out / "report.json", json.dumps(report, indent=2) + "\n")
     return report
 
 
@@ -121,6 +121,28 @@ def _describe(selection: Selection) -> dict[str, Any]:
         "scenes": len(set(selection.column("scene"))),
         "demonstrators": len(set(selection.column("operator"))),
     }
+
+
+@contextmanager
+def _claim(out: Path) -> Iterator[None]:
+    """A mark lies in `out` until the demo ends. What an interrupted one left is moved aside."""
+    mark, taken = out / ".unfinished-demo", [name for name in _OUTPUTS if (out / name).exists()]
+    if taken and not mark.exists():
+        raise UsageError(f"{out} already holds {', '.join(taken)}: choose another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    with mark.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another demo is running in {out}") from None
+        if taken:
+            places = (out / f"interrupted-{number}" for number in itertools.count(1))
+            (aside := next(place for place in places if not place.exists())).mkdir()
+            for name in taken:
+                (out / name).rename(aside / name)
+            log.info("Starting again. The interrupted demo is now in %s", aside)
+        yield
+        mark.unlink()
 
 
 @contextmanager
