@@ -57,3 +57,9 @@ def test_no_text_becomes_a_formula_whichever_delimiter_is_assumed(tmp_path, deli
 def test_numbers_and_plain_text_are_written_as_they_are(tmp_path):
     write_csv(tmp_path / "a.csv", [{"a": -0.5, "b": "co-trained + é"}, {"c": None}])
     assert (tmp_path / "a.csv").read_text("utf-8-sig") == "a,b,c\n-0.5,co-trained + é,\n,,\n"
+
+
+def test_sixteen_groups_get_sixteen_colours():
+    chart = charts.scatter({f"personne {n} é 人": [(n, n)] for n in range(16)})
+    colours = re.findall(r'<i style="background: ([^"]*)"', chart)
+    assert len(set(colours)) == 16 and all(f"fill: {colour}" in chart for colour in colours)

@@ -1,6 +1,8 @@
 """Against SciPy, exact enumeration and simulation. With -s, the tests print what they measure."""
 
 import itertools
+import math
+import warnings
 
 import numpy as np
 import pytest
@@ -142,8 +144,22 @@ def test_sampled_tests_match_scipys():
     flips = stats.permutation_test((a - b,), np.mean, permutation_type="samples", rng=rng)
     assert paired_test(a, b) == pytest.approx(flips.pvalue, abs=0.015)
     fisher = stats.fisher_exact([[13, 7], [6, 14]]).pvalue
-    assert unpaired_test(np.arange(20) < 13, np.arange(20) < 6) == pytest.approx(fisher, abs=0.005)
+    assert unpaired_test(np.arange(20) < 13, np.arange(20) < 6) == pytest.approx(fisher)
     assert unpaired_test(np.ones(20), np.ones(9)) == 1 and unpaired_test([1] * 9, [0] * 9) < 0.001
+
+
+def test_labs_with_few_distinct_scores_get_an_exact_p_however_small():
+    assert unpaired_test([1] * 20, [0] * 20) == pytest.approx(
+        2 / math.comb(40, 20), rel=1e-6, abs=0
+    )
+    a, b = np.array([0, 1, 1, 2, 3, 3, 3]), np.array([0, 0, 0, 1, 2])
+
+    def welch(x, y, axis):
+        return abs(stats.ttest_ind(x, y, axis=axis, equal_var=False).statistic)
+
+    with warnings.catch_warnings(action="ignore"):
+        exact = stats.permutation_test((a, b), welch, alternative="greater").pvalue
+    assert unpaired_test(a, b) == pytest.approx(exact)
 
 
 def test_separate_labs_are_covered_and_seldom_told_apart():

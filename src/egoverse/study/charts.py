@@ -28,10 +28,11 @@ Value = Estimate | float | None
 
 # Matplotlib draws in these stand-ins, which become the variables of report.html.
 _INK, _SOFT, _RULE = "#010101", "#010102", "#010103"
-_SERIES = [f"#0102{i:02}" for i in range(1, 9)]
-_VARIABLES = {_INK: "ink", _SOFT: "soft", _RULE: "rule"} | {
-    colour: f"c{i}" for i, colour in enumerate(_SERIES, 1)
-}
+_HUES = [f"var(--c{i})" for i in range(1, 9)]
+_SHADES = [f"color-mix(in srgb, {hue} 50%, var(--{to}))" for to in ("ink", "card") for hue in _HUES]
+_SERIES = {f"#0102{i:02}": colour for i, colour in enumerate(_HUES + _SHADES, 1)}
+_COLOURS = {_INK: "var(--ink)", _SOFT: "var(--soft)", _RULE: "var(--rule)"} | _SERIES
+_BLUE, _GREY = "#010201", "#010208"
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "egoverse",
@@ -82,7 +83,7 @@ def bars_across(
 
     def draw(axes: Axes) -> None:
         y = np.arange(len(values))
-        axes.barh(y, mean, 0.62, color=[_SERIES[-(name == muted)] for name in values])
+        axes.barh(y, mean, 0.62, color=[_GREY if name == muted else _BLUE for name in values])
         axes.errorbar(mean, y, xerr=(mean - low, high - mean), fmt="none", **_whisker(_INK))
         axes.set_yticks(y, [textwrap.fill(_short(name), 20) for name in values], color=_INK)
         axes.set(xlabel=label, ylim=(len(values) - 0.5, -0.5))
@@ -140,7 +141,7 @@ def heat_map(
     def draw(axes: Axes) -> None:
         for y, x in np.argwhere(np.isfinite(means)):
             depth = 0.08 + 0.57 * (means[y, x] - known.min()) / (np.ptp(known) or 1)
-            axes.bar(x, 0.95, 0.97, y - 0.475, color=_SERIES[0], alpha=depth)
+            axes.bar(x, 0.95, 0.97, y - 0.475, color=_BLUE, alpha=depth)
             axes.text(x, y, f"{means[y, x]:.3g}", ha="center", va="center")
         axes.set_xticks(range(len(columns)), map(_short, columns))
         axes.set_yticks(range(len(rows)), map(_short, rows))
@@ -202,11 +203,9 @@ def _svg(
         figure.savefig(text := io.StringIO(), format="svg", transparent=True)
     drawing = text.getvalue().partition("</metadata>")[2]
     drawing = re.sub(r"font-family: [^;\"]*;? ?|<style.*?</style>| id=\"\w+_\d+\"", "", drawing)
-    drawing = re.sub(
-        r"(?<=: )#010[12]0\d(?=[;\"])", lambda m: f"var(--{_VARIABLES[m[0]]})", drawing
-    )
-    key = Markup('<span><i style="background: var(--{})"></i>{}</span>')
-    legend = [key.format(_VARIABLES[c], name) for name, c in zip(names, cycle(_SERIES)) if name]
+    drawing = re.sub(r"(?<=: )#010[12]\d\d(?=[;\"])", lambda m: _COLOURS.get(m[0], m[0]), drawing)
+    key = Markup('<span><i style="background: {}"></i>{}</span>')
+    legend = [key.format(_COLOURS[c], name) for name, c in zip(names, cycle(_SERIES)) if name]
     return Markup(
         '<div class="chart"><div class="legend">{}</div>'
         '<svg viewBox="0 0 {:g} {:g}" style="max-width: {:g}px" role="img" aria-label="{}">{}</div>'

@@ -83,14 +83,14 @@ def unpaired_test(a: ArrayLike, b: ArrayLike) -> float:
         return 1.0
     # Only how many of each distinct score fall to a side matters.
     values, counts = np.unique(np.r_[first, second], return_counts=True)
-    draws = np.random.default_rng(0).multivariate_hypergeometric(counts, len(first), _DRAWS)
-    taken = np.vstack([(first[:, None] == values).sum(axis=0), draws])
+    splits, weights = _splits(counts, len(first))
+    taken = np.vstack([(first[:, None] == values).sum(axis=0), splits])
     means, errors = [], []
     for side, n in ((taken, len(first)), (counts - taken, len(second))):
         means.append(side @ values / n)
         errors.append((side @ values**2 / n - means[-1] ** 2) / (n - 1))
     t = np.abs(means[0] - means[1]) / np.sqrt(errors[0] + errors[1] + _TIE)
-    return float(np.mean(t >= t[0] * (1 - 1e-6) - 1e-6))
+    return min(float(weights @ (t >= t[0] * (1 - 1e-6) - 1e-6) / weights.sum()), 1.0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -126,6 +126,24 @@ def _pair(
     reach = max(1.0, *(float(table.max()) for table in tables))
     gaps = tables[0].mean(axis=0) - tables[1].mean(axis=0)
     return gaps, tables, (-reach, reach) if bounded else None
+
+
+def _splits(counts: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Ways to take `size` of these counts: all of them or, if they are many, a sample.
+
+    The weights have one more entry at the front, for the way that was seen.
+    """
+    commonest = int(counts.argmax())
+    ranges = np.minimum(counts, size) + 1
+    ranges[commonest] = 1
+    if math.prod(ranges.tolist()) > _DRAWS:
+        draws = np.random.default_rng(0).multivariate_hypergeometric(counts, size, _DRAWS)
+        return draws, np.ones(_DRAWS + 1)
+    splits = np.indices(ranges.tolist()).reshape(len(counts), -1).T
+    splits[:, commonest] = rest = size - splits.sum(axis=1)
+    splits = splits[(rest >= 0) & (rest <= counts[commonest])]
+    logs = -(special.gammaln(splits + 1) + special.gammaln(counts - splits + 1)).sum(axis=1)
+    return splits, np.r_[0, np.exp(logs - logs.max())]
 
 
 def _sign_flips(gaps: np.ndarray) -> float:
