@@ -1,7 +1,8 @@
 """Backups beside other work, and each kind of loss. The operator's journey loses both servers."""
 
 import shutil
-from contextlib import closing
+import subprocess
+from contextlib import closing, suppress
 
 import pytest
 
@@ -10,8 +11,17 @@ from egoverse.db.backup import back_up, restore
 from egoverse.db.daemon import run_pass
 from egoverse.db.fsck import fsck
 from egoverse.db.withdrawing import withdraw
-from egoverse.errors import UsageError
-from tests.db.helpers import assert_readable, fill, ids, keys, make_demo, make_zarr, tree
+from egoverse.errors import EgoVerseError, UsageError
+from tests.db.helpers import (
+    assert_readable,
+    fill,
+    ids,
+    keys,
+    make_demo,
+    make_zarr,
+    rerun_unshared,
+    tree,
+)
 
 CHUNK = "obs_head_pose/c/0/0"
 
@@ -181,3 +191,48 @@ def test_nothing_of_another_egodb_is_overwritten(embedded, to, tmp_path):
         other.catalog.write(lambda connection: connection.execute(tables.episodes.delete()))
         with pytest.raises(UsageError, match="another EgoDB's"):
             restore(to, other)
+
+
+@pytest.mark.parametrize(
+    "loss", [tables.episodes.delete(), tables.episodes.update().values(revision=0)]
+)
+def test_an_emptied_or_older_catalog_never_replaces_a_backup(embedded, to, tmp_path, loss):
+    add(make_zarr(tmp_path / "a.zarr"))
+    back_up(embedded, to)
+    embedded.catalog.write(lambda c: [c.execute(s) for s in (tables.revisions.delete(), loss)])
+    embedded.stores.own.delete_below("episodes")
+    with pytest.raises(UsageError, match="restore to an empty database"):
+        back_up(embedded, to)
+    with pytest.raises(UsageError, match="restore to an empty database"):
+        restore(to, embedded)
+    with closing(EgoDB(tmp_path / "new")) as new:
+        restore(to, new)
+        assert_readable(select(new))
+
+
+def test_a_damaged_backup_is_replaced(embedded, to):
+    fill(embedded, [{}])
+    back_up(embedded, to)
+    (to / "catalog.sqlite").write_bytes(b"rot" * 4096)
+    assert back_up(embedded, to).episodes == 1
+
+
+def test_a_disk_that_fills_at_the_last_moment(embedded, to, tmp_path, request, monkeypatch):
+    if rerun_unshared(request, "--mount"):
+        return
+    to.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", to], check=True)
+    add(make_zarr(tmp_path / "a.zarr"))
+    back_up(embedded, to)
+
+    def fill_the_disk(*_):
+        with suppress(OSError):
+            (to / ".filler").write_bytes(bytes(8 << 20))
+        return []
+
+    monkeypatch.setattr(backup, "_unneeded", fill_the_disk)
+    with pytest.raises(EgoVerseError, match="disk"):
+        back_up(embedded, to)
+    with closing(EgoDB(tmp_path / "new")) as new:
+        restore(to, new)
+        assert_readable(select(new))

@@ -16,10 +16,12 @@ from egoverse.db import fsck, holding, ledger, receipts, withdrawing
 from egoverse.db.catalog import fact, rows_of
 from egoverse.db.copying import copy_object, copy_objects, copy_rows
 from egoverse.db.egodb import CATALOG_FILE, CATALOG_ID, OPERATOR_KEY, EgoDB
+from egoverse.db.faults import UnavailableError
 from egoverse.db.fsck import Problem
+from egoverse.db.manifest import revision_folder
 from egoverse.db.scratch import locked, scratch
-from egoverse.db.tables import facts, revisions, schema
-from egoverse.errors import UsageError
+from egoverse.db.tables import episodes, facts, revisions, schema
+from egoverse.errors import DataError, UsageError
 from egoverse.paths import user_path
 
 _ROUNDS = 4
@@ -51,6 +53,9 @@ def back_up(db: EgoDB, to: str | os.PathLike[str], *, verify: bool = False) -> C
         scratch(folder / ".drafts") as home,
         closing(EgoDB(home, store=folder / "store")) as draft,
     ):
+        if (folder / CATALOG_FILE).is_file():
+            with suppress(DataError), closing(EgoDB(folder)) as old:  # a damaged one is replaced
+                _check_not_behind(db, old, folder)
 
         def copy(again: set[str]) -> None:
             nonlocal extra
@@ -66,10 +71,7 @@ def back_up(db: EgoDB, to: str | os.PathLike[str], *, verify: bool = False) -> C
         draft.catalog.analyze()
         unneeded = _unneeded(draft, extra)
         draft.close()
-        for suffix in ("-wal", "-shm"):  # an older catalog's
-            Path(folder, CATALOG_FILE + suffix).unlink(missing_ok=True)
-        with atomic(folder / CATALOG_FILE) as path:
-            (home / CATALOG_FILE).rename(path)
+        _replace_catalog(home, folder)
         draft.stores.own.delete(unneeded)
     _set_fact(db, ledger.BACKUP + str(folder), report.taken)
     return report
@@ -89,7 +91,8 @@ def restore(source: str | os.PathLike[str], db: EgoDB, *, verify: bool = False) 
                 shutil.copyfile(folder / name, home / name)
         old.check_store(pair=False)
         old.catalog.check(deep=verify)
-        lost = _check_target(old, db)
+        if not (lost := _check_target(old, db)):
+            _check_not_behind(db, old, folder)
         later = ledger.in_store(old.stores.own) | ledger.in_store(db.stores.own)
 
         def load(connection: sa.Connection) -> None:
@@ -150,6 +153,29 @@ def _claim(db: EgoDB, folder: Path) -> None:
     _set_fact(db, name, _fact(db, name))
 
 
+def _check_not_behind(db: EgoDB, backup: EgoDB, folder: Path) -> None:
+    """Rows are never deleted, and revisions only grow, so a catalog with fewer has lost some."""
+    numbers = sa.select(episodes.c.episode_hash, episodes.c.revision)
+    kept = backup.catalog.rows(numbers.where(~episodes.c.is_deleted))
+    live = {row.episode_hash: row.revision for row in db.catalog.rows(numbers)}
+    if behind := [id for id, revision in kept if live.get(id, -1) < revision]:
+        raise UsageError(
+            f"the catalog {db} lacks {len(behind):,} episodes or their latest revisions, such as "
+            f"{behind[0]}, which {folder} has. To get them back, restore to an empty database; "
+            "to go on without them, back up to a new folder"
+        )
+
+
+def _replace_catalog(draft: Path, folder: Path) -> None:
+    # Closing moves the rows from the log to the file, and SQLite says nothing if that fails.
+    if (draft / f"{CATALOG_FILE}-wal").exists():
+        raise UnavailableError(f"cannot finish the catalog in {folder}: is its disk full?")
+    for suffix in ("-wal", "-shm"):
+        Path(folder, CATALOG_FILE + suffix).unlink(missing_ok=True)
+    with atomic(folder / CATALOG_FILE) as path:
+        (draft / CATALOG_FILE).rename(path)
+
+
 def _check_target(old: EgoDB, db: EgoDB) -> bool:
     """Whether the catalog is lost. Nothing that belongs to another EgoDB is overwritten."""
     if db.store_key() not in (b"", old.store_key()):
@@ -171,8 +197,8 @@ def _unneeded(backup: EgoDB, gone: set[str]) -> list[str]:
     paths = sa.select(revisions.c.zarr_processed_path)
     with backup.catalog.read() as connection:
         found = rows_of(connection, paths, revisions.c.episode_hash, ids)
-        named = {fsck.revision_folder(path) for (path,) in found}
-    keys = [k for k in gone if fsck.revision_folder(k).removesuffix(receipts.SUFFIX) not in named]
+        named = {revision_folder(path) for (path,) in found}
+    keys = [k for k in gone if revision_folder(k).removesuffix(receipts.SUFFIX) not in named]
     return holding.unheld(backup, [key for key in keys if not key.startswith("private/")])
 
 

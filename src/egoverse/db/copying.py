@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from egoverse.atomic import atomic
 from egoverse.db import tables
 from egoverse.db.catalog import Catalog
-from egoverse.db.manifest import check_names
+from egoverse.db.manifest import check_names, revision_folder
 from egoverse.db.store import Store
 from egoverse.progress import progress
 
@@ -57,7 +57,7 @@ def copy_objects(
         key = meta["path"]
         if key.startswith("uploads/") or (key.startswith("raw_v2") and not meta["size"]):
             return False  # unfinished, or a folder's marker
-        had, folder = extra.pop(key, None), "/".join(key.split("/")[:3])
+        had, folder = extra.pop(key, None), revision_folder(key)
         if had is None or key in again or folder in again:
             return True
         return key.startswith(_REWRITTEN) and meta["last_modified"] > had

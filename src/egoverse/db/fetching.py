@@ -78,9 +78,8 @@ class Fetcher:
         key, entry = f"{self._key}/{name}", self.files[name]
         digest, size = xxhash.xxh3_128(), 0
         is_large = entry.size > _LARGE_BYTES and isinstance(self._store, Store)
-        for block in (self._store.stream_large if is_large else self._store.stream)(
-            key, entry.etag
-        ):
+        stream = self._store.stream_large if is_large else self._store.stream
+        for block in stream(key, entry.etag):
             if self._stop.is_set():
                 raise InterruptedError
             if (size := size + len(block)) > entry.size:

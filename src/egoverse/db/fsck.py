@@ -16,7 +16,7 @@ from egoverse.db import inbox, ledger, receipts, records, withdrawing
 from egoverse.db.bundles import BUNDLES, RAW, Bundle
 from egoverse.db.egodb import EgoDB
 from egoverse.db.fetching import expected_files, read_manifest
-from egoverse.db.manifest import EPISODES
+from egoverse.db.manifest import EPISODES, revision_folder
 from egoverse.db.store import Store
 from egoverse.db.tables import REGISTRY, episodes, jobs, raw_files, revisions
 from egoverse.errors import DataError, UsageError
@@ -90,11 +90,6 @@ def delete_orphans(db: EgoDB, problems: Iterable[Problem]) -> None:
     db.stores.own.delete(key for problem in fsck(db) for key in problem.objects if key in doomed)
 
 
-def revision_folder(key: str) -> str:
-    """`episodes/<id>/<revision's digest>`."""
-    return "/".join(key.split("/")[:3])
-
-
 def _take_episode(db: EgoDB, receipt: str) -> None:
     store, id = db.stores.own, receipt.split("/")[1]
     bundle, product = receipts.read(store, receipt)
@@ -131,7 +126,8 @@ def _run(pool: ThreadPoolExecutor, checks: Iterator[partial], what: str) -> Iter
 
 def _check_revisions(db: EgoDB, deep: bool, pool: ThreadPoolExecutor) -> list[Problem]:
     r, store, gone = revisions.c, db.stores.own, withdrawing.withdrawn_ids(db)
-    stored = sa.select(r.episode_hash, r.zarr_processed_path, r.checksum).where(r.checksum != "")
+    stored = sa.select(r.episode_hash, r.zarr_processed_path, r.checksum)
+    stored = stored.where(r.checksum != "", r.zarr_processed_path != "")
     found = db.catalog.rows(stored)
     expected = {
         revision_folder(key): (id, key, digest) for id, key, digest in found if id not in gone

@@ -136,3 +136,8 @@ def _entry(size: int, sha256: str, xxh3: str) -> Entry:
 
 def manifest_key(episode_key: str) -> str:
     return episode_key.rpartition("/")[0] + "/manifest.json"
+
+
+def revision_folder(key: str) -> str:
+    """`episodes/<id>/<revision's digest>`."""
+    return "/".join(key.split("/")[:3])
