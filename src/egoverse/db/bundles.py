@@ -72,6 +72,10 @@ class Bundle(Config):
             ) from None
         return self
 
+    @property
+    def blurs_faces(self) -> bool:
+        return self.options.get("blur_faces") is True
+
     @classmethod
     def of(
         cls, recording: Recording, files: Iterable[RawFile], details: Details, **rest: Any

@@ -128,6 +128,8 @@ def in_catalog(pin: Selection, db: EgoDB) -> Selection:
                 paths[index] = path_now
             elif older := _older_path(connection, id, checksum, path):
                 paths[index] = older
+            elif checksum and older is not None:
+                lost[id] = "replaced by a revision with blurred faces"
             elif source == REGISTRY and path.startswith("s3://"):
                 lost[id] = "replaced in its registry"
             else:

@@ -61,6 +61,8 @@ class Product:
     likeness: tuple[int, ...]
     rejection: str
     converter: int = 0
+    takes_back: tuple[str, ...] = ()
+    """The paths of earlier revisions that nobody may read once this one is there."""
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,12 @@ from egoverse.db.processing import Product
 from egoverse.db.tables import REGISTRY, episodes, jobs, likeness, raw_files, revisions, withdrawals
 from egoverse.embodiments import Embodiment
 from egoverse.episode.quality import MIN_SHARED_KEYS
-from egoverse.errors import DataError
+from egoverse.errors import DataError, UsageError
 
 ID_FORMAT = "%Y-%m-%d-%H-%M-%S-%f"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DECADE_US = 3652 * 86_400 * 10**6
+_NO_FILES = {"zarr_processed_path": "", "zarr_mp4_path": ""}
 
 
 class WithdrawnError(DataError):
@@ -141,10 +142,21 @@ def improves(connection: sa.Connection, row: rows.Row, bundle: Bundle) -> Bundle
     remapped = bundle.options and bundle.options != old.options
     if not (more or remapped or "failed" in (job["state"], row["status"])):
         return None
+    if bundle.blurs_faces and not old.blurs_faces:
+        _check_uncut(connection, row["episode_hash"])
     fewer = not more and len(bundle.files) < len(old.files)
     kept = {"files": old.files} if fewer else {}
     said = {"metadata": old.metadata, "spans": old.spans} if row["revision"] else {}
     return bundle.model_copy(update={**kept, **said, "options": bundle.options or old.options})
+
+
+def _check_uncut(connection: sa.Connection, episode_id: str) -> None:
+    pieces = episodes.select().where(episodes.c.parent == episode_id, ~episodes.c.is_deleted)
+    if piece := _first(connection, pieces):
+        raise UsageError(
+            f"the pieces cut from episode {episode_id}, such as {piece['episode_hash']}, would "
+            "still show its faces. Withdraw them first, and split it again once it is blurred"
+        )
 
 
 def register(connection: sa.Connection, bundle: Bundle) -> tuple[str, bool]:
@@ -206,15 +218,18 @@ def show_state(connection: sa.Connection, episode_id: str, status: str, error: s
 
 
 def commit(connection: sa.Connection, episode_id: str, product: Product, reason: str) -> None:
-    """Make `product` the current revision. Earlier ones stay, for the pins that name them."""
-    row = get(connection, episode_id)
+    """Make `product` the current revision. Others stay for their pins, unless it takes them."""
+    row, r = get(connection, episode_id), revisions.c
     assert row is not None
+    if product.takes_back:
+        taken = (r.episode_hash == episode_id) & r.zarr_processed_path.in_(product.takes_back)
+        connection.execute(revisions.update().where(taken).values(**_NO_FILES))
     blank = {name: value for name, value in product.described.items() if not row[name]}
     values = {name: value for name, value in blank.items() if name not in ("operator", "is_eval")}
     values |= {**product.columns, "segments": product.columns["segments"] or row["segments"]}
     if values["checksum"] == row["checksum"]:
-        paths = {name: values[name] for name in ("zarr_processed_path", "zarr_mp4_path")}
-        same = (revisions.c.episode_hash == episode_id) & (revisions.c.revision == row["revision"])
+        paths = {name: values[name] for name in _NO_FILES}
+        same = (r.episode_hash == episode_id) & (r.revision == row["revision"])
         connection.execute(revisions.update().where(same), {**paths, "findings": product.findings})
     else:
         values["revision"] = row["revision"] + 1

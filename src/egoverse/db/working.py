@@ -4,10 +4,11 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from egoverse.db import receipts, records
+from egoverse.db import receipts, records, unblurred
 from egoverse.db.bundles import Bundle
 from egoverse.db.egodb import EgoDB
 from egoverse.db.faults import UnavailableError
@@ -73,12 +74,17 @@ def _record(
         result = future.result()
     if isinstance(result, Product) and bundle.format == ZARR:
         receipts.keep(db.stores.own, bundle, result)
+    if isinstance(result, Product) and bundle.blurs_faces:
+        shown = {*unblurred.showing_faces(db, id)} - {result.columns["zarr_processed_path"]}
+        result = replace(result, takes_back=tuple(shown))
     try:
         state = leases.finish(id, result)
     except UnavailableError:
         raise
     except Exception as error:  # noqa: BLE001 - a result that cannot be stored stops no other
         state = leases.finish(id, result := Fault.of(error))
+    if isinstance(result, Product) and state == "done":
+        unblurred.erase(db, result.takes_back)
     if state == "lost":
         row = db.catalog.write(lambda connection: records.get(connection, id))
         if row and row["is_deleted"]:
