@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from egoverse import EgoVerseDataset
-from egoverse.episode import Signal, open_episode, teleports
+from egoverse.episode import Signal, open_episode, plausible, teleports
 from tests.factories import make_episode
 
 PALM = "right.obs_ee_pose"
@@ -111,3 +111,26 @@ def test_a_jump_that_was_interpolated_to_the_frames_is_masked(tmp_path, share, s
     assert valid[away == 0].all()
     lasting = np.clip(np.arange(90) + share - 45, 0, 1)
     assert not shifted(tmp_path / "b", slice(None), size * lasting).valid(PALM)[44:47].any()
+
+
+def exchanged(tmp_path, frames, lost=slice(0), **options):
+    def edit(values):
+        left, right = values["left.obs_ee_pose"], values["right.obs_ee_pose"]
+        left[frames], right[frames] = right[frames].copy(), left[frames].copy()
+        left[lost] = np.nan
+
+    return open_episode(
+        make_episode(tmp_path / "e.zarr", frames=400, size=(16, 16), edit=edit, **options)
+    )
+
+
+@pytest.mark.parametrize("start", [40, 300])
+def test_a_swap_that_ends_out_of_sight_costs_no_honest_frames(tmp_path, start):
+    end = start + 30
+    valid = exchanged(tmp_path, slice(start, end), slice(end, end + 15)).valid("right.obs_ee_pose")
+    assert valid[: start - 5].all() and not valid[start:end].any() and valid[end + 15 :].all()
+
+
+def test_arms_may_be_crossed_after_a_break(tmp_path):
+    episode = exchanged(tmp_path, slice(300, None), breaks=[300])
+    assert not plausible.exchanged_frames(episode).any()

@@ -6,7 +6,7 @@ import numpy as np
 
 from egoverse.embodiments import SIDES
 from egoverse.episode import keys
-from egoverse.episode.runs import lasting
+from egoverse.episode.runs import frame_ranges, lasting
 from egoverse.episode.signal import Signal
 from egoverse.episode.teleports import find_jumps, impossible_frames
 from egoverse.errors import DataError
@@ -68,13 +68,18 @@ def exchanged_frames(episode: "Episode") -> np.ndarray:
     left, right = (in_camera(episode, side) for side in SIDES)
     if left is None or right is None or not (both := left.valid & right.valid).any():
         return swapped
-    apart = (right.values - left.values)[both]
+    apart, frames = (right.values - left.values)[both], np.flatnonzero(both)
     straight = np.linalg.norm(apart[1:] - apart[:-1], axis=1)
     crossed = np.linalg.norm(apart[1:] + apart[:-1], axis=1)
-    flips = (crossed < straight / 2) & (straight > 0.1) & (np.diff(episode.times_s[both]) < SWAP_S)
-    odd = np.cumsum(np.concatenate([[False], flips])) % 2 == 1
-    if odd.any():
-        swapped[both] = odd if np.where(odd, -apart[:, 0], apart[:, 0]).mean() > 0 else ~odd
+    unseen = np.diff(episode.times_s[both]) >= SWAP_S
+    unseen |= np.diff(np.searchsorted(np.array(episode.breaks, int), frames, "right")) > 0
+    flips = (crossed < straight / 2) & (straight > 0.1) & ~unseen
+    # A swap may begin or end out of sight, so each stretch shows its own sides.
+    stretch = np.cumsum(np.concatenate([[False], flips | unseen]))
+    wrong_sides = (np.bincount(stretch, apart[:, 0]) < 0)[stretch]
+    at_a_flip = np.pad(flips, 1)
+    for start, end in frame_ranges(wrong_sides):
+        swapped[frames[start:end]] = at_a_flip[start : end + 1].any()
     return swapped
 
 
