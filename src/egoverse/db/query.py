@@ -116,10 +116,10 @@ class Query(Config):
         fair = 0.99 * budget_s / max(len(groups), 1)
         while turns:
             _, rank, group = heapq.heappop(turns)
-            index = groups[group].pop()
+            index = groups[group][-1]
             if spent + seconds[index] > budget_s + 1e-6:
                 break
-            chosen.append(index)
+            chosen.append(groups[group].pop())
             spent += seconds[index]
             had[group] += seconds[index]
             if groups[group]:
