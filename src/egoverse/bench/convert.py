@@ -16,8 +16,7 @@ from av.video.reformatter import VideoReformatter
 
 from egoverse import formats
 from egoverse.bench.footage import store_footage
-from egoverse.bench.measure import Figure, cpu_seconds
-from egoverse.bench.memory import peak_bytes
+from egoverse.bench.measure import Figure, cpu_seconds, peak_bytes
 from egoverse.bench.recordings import FPS, Maker
 from egoverse.episode import keys, open_episode, pictures, video_read
 from egoverse.episode.video_write import write_video

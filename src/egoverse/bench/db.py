@@ -20,7 +20,7 @@ from typing import Any
 from egoverse import formats
 from egoverse.bench import catalog, corpus, footage
 from egoverse.bench.delay import delayed
-from egoverse.bench.measure import Figure, wall_seconds
+from egoverse.bench.measure import Figure, peak_bytes, status_bytes, wall_seconds
 from egoverse.bench.servers import Minio, Postgres
 from egoverse.db import EgoDB, records, select, streaming, sync
 from egoverse.db.bundles import Bundle, Uploader
@@ -194,17 +194,13 @@ def _dataset_class() -> Callable[..., Any]:
 
 def _first_batch(environment: dict[str, str]) -> tuple[float, float]:
     """Seconds and peak megabytes, counted from the end of the imports."""
-
-    def megabytes(name: str) -> float:
-        return int(Path("/proc/self/status").read_text().partition(name)[2].split()[0]) / 976.5625
-
     os.environ.clear()
     os.environ.update(environment)
     dataset = _dataset_class()
-    before, start = megabytes("VmRSS:"), time.perf_counter()
+    before, start = status_bytes("VmRSS"), time.perf_counter()
     batches = iter(dataset(mode="total").loader(_BATCH))
     next(batches)
-    return time.perf_counter() - start, megabytes("VmHWM:") - before
+    return time.perf_counter() - start, (peak_bytes() - before) / 1e6
 
 
 def _rates(source: Any, count: int) -> tuple[float, float]:

@@ -15,8 +15,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from egoverse.bench import footage
-from egoverse.bench.measure import Figure, cpu_seconds
-from egoverse.bench.memory import peak_bytes
+from egoverse.bench.measure import Figure, cpu_seconds, peak_bytes
 from egoverse.data import EgoVerseDataset
 from egoverse.episode import open_episode
 from egoverse.progress import progress

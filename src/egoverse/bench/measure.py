@@ -1,9 +1,11 @@
-"""Timing, and the record of a result."""
+"""Time, memory, and the record of a result."""
 
 import resource
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,18 @@ def wall_seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def peak_bytes() -> int:
+    """Of this process."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return status_bytes("VmHWM")  # here getrusage's peak is inherited from the parent process
+
+
+def status_bytes(name: str) -> int:
+    """One of Linux's figures for this process."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition(f"{name}:")[2].split()[0])
 
 
 def _cpu_clock() -> float:

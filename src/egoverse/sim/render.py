@@ -44,12 +44,6 @@ class Lens:
     K: np.ndarray
     size_wh: tuple[int, int]
 
-    @classmethod
-    def with_view(cls, width_rad: float, size_wh: tuple[int, int]) -> "Lens":
-        """A centred lens with square pixels that sees `width_rad` from edge to edge."""
-        focal = float(size_wh[0] / 2 / np.tan(width_rad / 2))
-        return cls(cameras.pinhole(focal, focal, size_wh[0] / 2, size_wh[1] / 2), size_wh)
-
     def resized(self, size_wh: tuple[int, int]) -> "Lens":
         return Lens(cameras.rescale(self.K, self.size_wh, size_wh), size_wh)
 
