@@ -30,7 +30,9 @@ Value = Estimate | float | None
 _INK, _SOFT, _RULE = "#010101", "#010102", "#010103"
 _HUES = [f"var(--c{i})" for i in range(1, 9)]
 _SHADES = [f"color-mix(in srgb, {hue} 50%, var(--{to}))" for to in ("ink", "card") for hue in _HUES]
-_SERIES = {f"#0102{i:02}": colour for i, colour in enumerate(_HUES + _SHADES, 1)}
+PALETTE = (*_HUES, *_SHADES)
+"""The CSS colour of each series, in order."""
+_SERIES = {f"#0102{i:02}": colour for i, colour in enumerate(PALETTE, 1)}
 _COLOURS = {_INK: "var(--ink)", _SOFT: "var(--soft)", _RULE: "var(--rule)"} | _SERIES
 _BLUE, _GREY = "#010201", "#010208"
 _STYLE: Any = {

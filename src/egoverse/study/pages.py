@@ -4,6 +4,7 @@ from pathlib import Path
 
 from egoverse.atomic import write_text
 from egoverse.extras import needs_extra
+from egoverse.study.charts import PALETTE
 
 with needs_extra("reports"):
     import jinja2
@@ -16,5 +17,6 @@ def write_page(path: Path, template: str, /, **values: object) -> None:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
+    pages.globals["palette"] = PALETTE
     pages.filters["interval"] = lambda estimate, spec=".2f": format(estimate, spec)
     write_text(path, pages.get_template(template).render(values))

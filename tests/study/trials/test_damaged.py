@@ -49,11 +49,13 @@ def with_rows(sheet, rows):
     "rows",
     [
         [b'<row r="100000"><c r="ZZ100000"><v>1</v></c></row>'],
+        [b'<row r="1048576"><c r="A1048576"><v>1</v></c></row>'],
         [b'<row r="99"><c r="A99" t="inlineStr"><is><t>', *[b"a" * 2**20] * 200, b"</t></is></c>"],
     ],
-    ids=["a far cell", "a zip bomb"],
+    ids=["a far cell", "the last row", "a zip bomb"],
 )
-def test_a_small_workbook_that_opens_to_a_huge_one_is_refused(sheet, rows):
+def test_a_small_workbook_that_opens_to_a_huge_one_is_refused(sheet, rows, monkeypatch):
+    monkeypatch.setenv("RUST_BACKTRACE", "1")
     with pytest.raises(DataError, match=r"far larger|cannot be read"):
         read_scores(with_rows(sheet, rows))
 

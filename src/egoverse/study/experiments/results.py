@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ def summarise(cells: Sequence[Cell], baseline: str, test: str, rows: list[Row]) 
         Result(
             cell,
             test,
-            mean_interval(own, **options),
+            _not_below_zero(mean_interval(own, **options)),
             [mean_interval(seed, **options).value for seed in own],
             paired_interval(own, scores[baseline], **options) if cell.name in others else None,
             adjusted.get(cell.name),
@@ -72,6 +72,10 @@ def summarise(cells: Sequence[Cell], baseline: str, test: str, rows: list[Row]) 
         for cell in cells
         if (own := scores.get(cell.name)) is not None
     ]
+
+
+def _not_below_zero(estimate: Estimate) -> Estimate:
+    return replace(estimate, low=max(estimate.low, 0.0))
 
 
 def _rollouts(result: Row) -> Iterator[Row]:

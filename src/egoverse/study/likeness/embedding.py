@@ -15,6 +15,7 @@ from egoverse.errors import DataError, UsageError, check_choice
 from egoverse.extras import needs_extra
 from egoverse.progress import progress
 from egoverse.study.likeness import measures
+from egoverse.study.likeness.cache import Arrays
 from egoverse.study.likeness.features import Contexts, Pictures
 
 log = logging.getLogger(__name__)
@@ -66,17 +67,7 @@ def embed(
     learnt = {id for pin in trained_on for id in pin.column("episode_hash")}
     sample = _sample(_members(sources, trained_on), by[0], every, points, seed)
     check(learnt | {member.id for member, _ in sample})
-    members, found = [], []
-    for member, step in progress(sample, "Embedding"):
-        try:
-            arrays = features.of(member.selection, member.index, step)
-            if not len(arrays["frames"]):
-                raise DataError("no hand is tracked in its sampled frames")
-        except (DataError, FileNotFoundError) as error:
-            log.warning("episode %s is left out: %s", member.id, error)
-        else:
-            members.append(member)
-            found.append(arrays)
+    members, found = _features(sample, features)
     counts = [len(arrays["frames"]) for arrays in found]
     if sum(counts) < MIN_POINTS:
         raise UsageError(f"a map needs {MIN_POINTS} frames, and these episodes give {sum(counts)}")
@@ -97,6 +88,23 @@ def embed(
         },
         xy=_layout(apart, seed).round(3).tolist(),
     )
+
+
+def _features(
+    sample: list[tuple[_Member, int]], features: Pictures | Contexts
+) -> tuple[list[_Member], list[Arrays]]:
+    members, found = [], []
+    for member, step in progress(sample, "Embedding"):
+        try:
+            arrays = features.of(member.selection, member.index, step)
+            if not len(arrays["frames"]):
+                raise DataError("no hand is tracked in its sampled frames")
+        except (DataError, FileNotFoundError) as error:
+            log.warning("episode %s is left out: %s", member.id, error)
+        else:
+            members.append(member)
+            found.append(arrays)
+    return members, found
 
 
 def _members(

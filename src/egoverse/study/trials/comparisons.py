@@ -45,7 +45,7 @@ def compare(
     unpaired = []
     labs, domains, methods = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     for domain in domains:
-        for a, b in pairs:
+        for a, b in progress(pairs, "Pairing"):
             found = {
                 lab: scores
                 for lab in labs
@@ -72,9 +72,10 @@ def _shared(cells: Cells, *names: tuple[str, str, str]) -> np.ndarray:
 
 
 def _between_methods(paired: Mapping[tuple[str, str, str, str], np.ndarray]) -> list[Comparison]:
-    ps = [statistics.paired_test(a, b) for a, b in paired.values()]
+    ps = [statistics.paired_test(a, b) for a, b in progress(paired.values(), "Testing")]
+    tests = list(zip(paired.items(), ps, statistics.holm(ps), strict=True))
     found = []
-    for (names, (a, b)), p, adjusted in zip(paired.items(), ps, statistics.holm(ps), strict=True):
+    for (names, (a, b)), p, adjusted in progress(tests, "Comparing methods"):
         gap = statistics.paired_interval(a, b)
         ahead, needed, size = _ahead(names, gap, adjusted), None, None
         if ahead is None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from egoverse.atomic import write_text
 from egoverse.db.results import Recorded
+from egoverse.progress import progress
 from egoverse.study import charts
 from egoverse.study.pages import write_page
 from egoverse.study.spreadsheets import write_csv
@@ -30,7 +31,7 @@ def write_report(out: Path, tasks: Sequence[TaskSummary], results: Sequence[Reco
         for name, row in _table_rows(task):
             tables[name].append({"task": task.task, "protocol": task.protocol, **row})
     tables["rollouts"] = [_rollout_row(result) for result in results]
-    for name, rows in tables.items():
+    for name, rows in progress(tables.items(), "Writing"):
         write_csv(out / f"{name}.csv", rows)
     write_text(out / "report.json", json.dumps(as_json(tasks), indent=2) + "\n")
     versions = Counter(task.task for task in tasks)
@@ -65,7 +66,7 @@ def _view(task: TaskSummary) -> dict[str, Any]:
     wide = len(labs) > 3 or len(panels) == 1
     plots = {
         name: charts.bars(groups, metric, top=1, width=10 if wide else 5.6)
-        for name, groups in panels.items()
+        for name, groups in progress(panels.items(), "Drawing")
     }
     tallies: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     rollouts: Counter[str] = Counter()
@@ -92,7 +93,7 @@ def _table_rows(task: TaskSummary) -> Iterator[tuple[str, dict[str, Any]]]:
             tally = {"kind": kind, "mode": mode, "count": count, "rollouts": cell.score.rollouts}
             yield "failures", names | tally
     for kind, found in (("methods", task.between_methods), ("labs", task.between_labs)):
-        for comparison in found:
+        for comparison in progress(found, "Tabulating"):
             yield "comparisons", {"between": kind} | _flat(asdict(comparison))
 
 

@@ -5,7 +5,9 @@ takes as much. The reader then aborts its process, so it has one of its own, wit
 """
 
 import json
+import os
 import resource
+import signal
 import sys
 from contextlib import suppress
 
@@ -32,6 +34,8 @@ def _text(cell: object) -> str:
 
 
 if __name__ == "__main__":
+    os.environ["RUST_BACKTRACE"] = "0"  # printing one with no memory left never ends
+    signal.alarm(120)
     for kind, limit in _LIMITS.items():
         with suppress(ValueError):  # it is lower already, or macOS does not take it
             resource.setrlimit(kind, (limit, limit))
