@@ -83,6 +83,14 @@ def test_an_interrupted_demo_starts_again_and_loses_nothing(cli, tmp_path, monke
     assert kept == ["interrupted-1", "interrupted-2"]
 
 
+def test_ctrl_c_within_a_demonstration_is_no_error_of_the_robots(cli, monkeypatch):
+    def interrupt(expert, observation):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("egoverse.sim.expert.Expert.target", interrupt)
+    assert cli("sim", "collect", "a", "--minutes", 0.1, status=1).output.strip() == "Aborted!"
+
+
 def test_rollouts_never_replace_the_scores_of_another_test(cli, tmp_path):
     rollout = ["sim", "rollout", "expert", "--task", "pick_named", "--out", tmp_path]
     rollout += ["--videos", 0, "--workers", 1, "--rollouts"]

@@ -81,7 +81,8 @@ class Recorder:
         # Without the thread, an error may have struck in the middle of a frame.
         whole = self._worker or isinstance(error, RobotError | None)
         if self._discarded or not self._sizes or not whole:
-            return writer.__exit__(RobotError, error or RobotError("discarded"), trace)
+            error = error or RobotError("discarded")
+            return writer.__exit__(type(error), error, trace)
         if error:
             extra = {**writer.metadata.extra, "fault": str(error) or type(error).__name__}
             writer.metadata = replace(writer.metadata, extra=extra)
