@@ -74,6 +74,7 @@ def _shared(cells: Cells, *names: tuple[str, str, str]) -> np.ndarray:
 def _between_methods(paired: Mapping[tuple[str, str, str, str], np.ndarray]) -> list[Comparison]:
     ps = [statistics.paired_test(a, b) for a, b in progress(paired.values(), "Testing")]
     tests = list(zip(paired.items(), ps, statistics.holm(ps), strict=True))
+    names: tuple[str, str, str, str]
     found = []
     for (names, (a, b)), p, adjusted in progress(tests, "Comparing methods"):
         gap = statistics.paired_interval(a, b)
