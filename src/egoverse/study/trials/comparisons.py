@@ -73,10 +73,9 @@ def _shared(cells: Cells, *names: tuple[str, str, str]) -> np.ndarray:
 
 def _between_methods(paired: Mapping[tuple[str, str, str, str], np.ndarray]) -> list[Comparison]:
     ps = [statistics.paired_test(a, b) for a, b in progress(paired.values(), "Testing")]
-    tests = list(zip(paired.items(), ps, statistics.holm(ps), strict=True))
-    names: tuple[str, str, str, str]
+    adjusted_ps = progress(statistics.holm(ps), "Comparing methods")
     found = []
-    for (names, (a, b)), p, adjusted in progress(tests, "Comparing methods"):
+    for (names, (a, b)), p, adjusted in zip(paired.items(), ps, adjusted_ps, strict=True):
         gap = statistics.paired_interval(a, b)
         ahead, needed, size = _ahead(names, gap, adjusted), None, None
         if ahead is None:
