@@ -11,7 +11,7 @@ from egoverse.embodiments.robot import load_robot, robot_file
 from egoverse.episode import open_episode, pictures
 from egoverse.episode.quality import assess
 from egoverse.errors import DataError
-from egoverse.formats import screws
+from egoverse.formats import discover, screws
 from egoverse.geometry import poses
 from tests.clips import matrices, number_of, numbered
 
@@ -278,3 +278,27 @@ def test_compressed_chunks_that_span_frames_and_a_signal_named_gripper(tmp_path,
     episode = convert(tmp_path / "a.hdf5")
     assert [number_of(episode.image(frame)) for frame in range(8)] == list(range(8))
     assert (episode.keys, assess(episode).rejected) == (("gripper",), False)
+
+
+def test_the_user_is_told_once_whose_arms_are_assumed(tmp_path, convert, caplog):
+    for name in "ab":
+        save(
+            tmp_path / f"{name}.hdf5", {"observations/qpos": VALUES, "observations/images/top": RAW}
+        )
+    assert len(list(discover([tmp_path]))) == 2 and caplog.text.count("ViperX") == 1
+    for name, posed in {"aloha_bimanual": True, "aloha_agilex": False}.items():
+        (tmp_path / "egoverse.yaml").write_text(f"format: robot_hdf5\nembodiment: {name}\n")
+        assert ("left.obs_ee_pose" in convert(tmp_path / "a.hdf5")) == posed
+    assert caplog.text.count("ViperX") == 1
+
+
+def test_an_idle_arm_need_not_be_written_but_every_row_must(tmp_path, convert):
+    with h5py.File(path := tmp_path / "a.hdf5", "w") as file:
+        file["observations/images/top"] = RAW
+        file.create_dataset("observations/qpos", (8, 14), "f4", chunks=(4, 7))[:4, 7:] = VALUES[
+            :4, 7:
+        ]
+    assert "never written" in next(discover([path])).reason
+    with h5py.File(path, "a") as file:
+        file["observations/qpos"][4:, 7:] = VALUES[4:, 7:]
+    assert convert(path).embodiment.name == "aloha_right_arm"

@@ -74,10 +74,19 @@ def dataset(file: "h5py.File", name: str) -> "h5py.Dataset":
     )
     if node.shape[0] > MAX_ROWS or row_bytes > _MAX_ROW_BYTES or chunk_bytes > _MAX_CHUNK_BYTES:
         raise DataError(f"{name!r} in {where} has the shape {node.shape}, or chunks, too large")
-    # The library would give zeros for what a recorder reserved and did not live to fill.
-    if node.size and node.id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED:
+    whole = not node.size or node.id.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED
+    if not (whole or _has_every_row(node)):
         raise DataError(f"all or part of {name!r} in {where} was never written")
     return node
+
+
+def _has_every_row(rows: "h5py.Dataset") -> bool:
+    """Reserved rows would read as zeros. Unwritten columns are an idle arm, or a JPEG's padding."""
+    if rows.ndim != 2 or not rows.chunks:
+        return False
+    written = set[int]()
+    rows.id.chunk_iter(lambda chunk: written.add(chunk.chunk_offset[0]))
+    return len(written) >= math.ceil(len(rows) / rows.chunks[0])
 
 
 def numbers(file: "h5py.File", name: str) -> "h5py.Dataset":

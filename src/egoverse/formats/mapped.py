@@ -211,8 +211,7 @@ def _prepared(camera: str, frames: Iterable[Picture], bgr: bool | str | None) ->
             raise DataError(
                 f"camera {camera} has {picture.shape} {picture.dtype}, not H x W x 3 uint8"
             )
-        if (size := stored_size(pictures.check_size(*picture.shape[1::-1]))) != picture.shape[
-            1::-1
-        ]:
+        full = pictures.check_size(*picture.shape[1::-1])
+        if (size := stored_size(full)) != full:
             picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
         yield cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) if exchanged else picture

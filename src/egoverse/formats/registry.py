@@ -70,7 +70,12 @@ def discover(
 ) -> Iterator[Found]:
     """Every recording at or below `paths`, once, in order. `mapping` names a mapping file."""
     walk = _Walk(None if mapping is None else read_mapping(user_path(mapping), sources()))
-    yield from counted(walk.search(paths), None, "recording")
+    told = {""}
+    for found in counted(walk.search(paths), None, "recording"):
+        if isinstance(found, Recording) and found.assumed not in told:
+            told.add(found.assumed)
+            log.warning("%s, and any like it: %s", found.path.name, found.assumed)
+        yield found
 
 
 def mapping_for(folder: Path) -> Mapping[str, Any]:

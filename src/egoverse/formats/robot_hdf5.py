@@ -53,6 +53,7 @@ def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
         recorded_at=time_in_name(path),
         metadata=Metadata(rig=mapping.embodiment),
         options=mapping.model_dump(mode="json", exclude_defaults=True),
+        assumed=robot_layouts.assumed(preset, options),
     )
 
 

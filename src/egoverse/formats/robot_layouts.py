@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from egoverse.embodiments import SIDES, published
+from egoverse.embodiments import SIDES, Embodiment, published
 from egoverse.episode import keys
 from egoverse.episode.names import slug
 from egoverse.formats.lens import pinhole_fields
+from egoverse.formats.mapping import MAPPING_FILE
 from egoverse.formats.screws import VIPERX_300
 
 ARM_WIDTH = 7
@@ -16,6 +17,14 @@ ARM_WIDTH = 7
 
 _FRONT_WORDS = ("front", "high", "top", "head", "base", "main")
 _EVA_TOOL_RPY_DEG = (-90, 0, -90)
+_FAMILIES = {
+    "aloha": ("aloha", "aloha2", "aloha_2", "mobile_aloha"),
+    published.EVA: (published.EVA,),
+}
+_ASSUMED = {
+    "aloha": "ALOHA's layout is taken to mean ViperX 300 arms at 50 Hz",
+    published.EVA: "Eva's layout is taken to mean the published rig's ARX5 arms and calibration",
+}
 
 
 def name_cameras(names: Iterable[str]) -> dict[str, str]:
@@ -64,9 +73,20 @@ def _arm_signals(
 
 def own_rig(layout: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """Another robot may share a layout, but not its arms or its calibration."""
-    if layout["embodiment"] in str(options.get("embodiment", layout["embodiment"])).lower():
+    named = Embodiment.parse(str(options.get("embodiment", layout["embodiment"])))
+    if named.family in _FAMILIES[layout["embodiment"]]:
         return layout
     return {k: v for k, v in layout.items() if k not in ("kinematics", "intrinsics", "extrinsics")}
+
+
+def assumed(layout: Mapping[str, Any], options: Mapping[str, Any]) -> str:
+    """For a recognised layout, unless the mapping says whose it is."""
+    if "embodiment" not in layout or options.keys() & {"robot", "embodiment"}:
+        return ""
+    return (
+        f"{_ASSUMED[layout['embodiment']]}. For another robot, name its config as `robot` in "
+        f"{MAPPING_FILE}, and add the files again"
+    )
 
 
 def aloha(state: str, action: str | None, width: int, cameras: Mapping[str, str]) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class Recording:
     """What the recording says about itself."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """The content of its mapping file, as JSON values."""
+    assumed: str = ""
+    """What its source takes for granted and the files do not say. The user is told once."""
 
     @property
     def path(self) -> Path:
