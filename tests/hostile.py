@@ -99,6 +99,12 @@ def half_written(path):
         file.create_dataset(FRONT, old.shape, old.dtype, chunks=(1, *old.shape[1:]))[:4] = old[:4]
 
 
+def garble_a_layout(path):
+    """One letter of a stream's description, after which the VRS library asks for 3 GB."""
+    data = path.read_bytes()
+    path.write_bytes(data[:6221] + b"\x92" + data[6222:])
+
+
 def link_loop(path):
     with h5py.File(path, "a") as file:
         del file[FRONT]
@@ -170,6 +176,7 @@ HOSTILE = {
         "not a rigid",
     ),
     "unwritten pictures": ("eva", "demo_0.hdf5", half_written, "never written"),
+    "a garbled layout": ("aria_gen2", "recording.vrs", garble_a_layout, "recording.vrs"),
     "a loop of links": ("eva", "demo_0.hdf5", link_loop, "demo_0.hdf5"),
     "words for joints": (
         "eva",

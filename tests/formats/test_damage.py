@@ -43,7 +43,8 @@ def test_each_damaged_file_is_refused_by_name_within_limits(request, tmp_path, a
     outcomes = [json.loads(line) for line in run.stdout.splitlines()]
     assert [outcome for outcome in outcomes if fault(*outcome)] == []
     assert {outcome[0] for outcome in outcomes} == set(sources)
-    assert aria or {outcome[1] for outcome in outcomes} >= set(HOSTILE)
+    hostile = {name for name, case in HOSTILE.items() if case[0] in sources}
+    assert {outcome[1] for outcome in outcomes} >= hostile
 
 
 @pytest.mark.parametrize("name", ["a newer format", "a lost chunk", "empty pictures"])

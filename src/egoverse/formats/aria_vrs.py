@@ -1,6 +1,7 @@
 """A Project Aria recording, through projectaria-tools. Its location streams are never read."""
 
 import os
+import resource
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ _GEN1_RGB_UPRIGHT = np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]])  # its sensor
 _GRID_PX = 8
 _BLOCK_ROWS = 1000
 _OUTPUT = threading.Lock()
+_ROOM_BYTES, _USAGE = 512 << 20, Path("/proc/self/statm")
 
 
 @contextmanager
@@ -40,13 +42,27 @@ def _quiet(log: IO[bytes] | None = None) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _growing_by(most_bytes: int) -> Iterator[None]:
+    """The library allocates whatever a damaged header declares. Only Linux can stop it."""
+    before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if _USAGE.exists():
+        limit = int(_USAGE.read_text().split()[5]) * resource.getpagesize() + most_bytes
+        if soft == resource.RLIM_INFINITY or limit < soft:
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
 def _open(path: Path) -> Any:
     with needs_extra("aria"):
         from projectaria_tools.core import data_provider
 
     with tempfile.TemporaryFile() as log:
-        provider = None
-        with _quiet(log), suppress(RuntimeError, ValueError, MemoryError):
+        provider, room = None, _ROOM_BYTES + path.stat().st_size
+        with _quiet(log), _growing_by(room), suppress(RuntimeError, ValueError, MemoryError):
             provider = data_provider.create_vrs_data_provider(os.fsencode(path))
         log.seek(0)
         # The library reads what is left of a file that was cut short, and says so only in its log.
