@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import unicodedata
 from itertools import islice
 from types import SimpleNamespace
@@ -18,9 +17,11 @@ from playwright.sync_api import expect
 from egoverse.db import EgoDB, select
 from tests.clips import write_clip
 from tests.installed import install
-from tests.journeys.guide import Guide
+from tests.journeys.guide import ONE_THREAD, TIME_LIMIT_S, Guide, running
 from tests.tracking.conftest import model_folder, networks  # noqa: F401
 from tests.web.conftest import browser, visit  # noqa: F401
+
+pytestmark = pytest.mark.timeout(TIME_LIMIT_S)
 
 LAB, NAME, TASK, FILE = "Zürich 实验室", "Zoë Ñandú", "dévisser le 盖子", "vidéo 视频 1.MOV"
 COLOURS = {"left": [0x3C, 0xAA, 0xFF], "right": [0xFF, 0x96, 0x28]}
@@ -43,11 +44,8 @@ def server(networks, cli, tmp_path):  # noqa: F811
     cli("user", "add", as_on_a_mac(NAME), "--lab", as_on_a_mac(LAB), "--role", "contributor")
     token = cli("token", "create", NAME).stdout.strip()
     command = [install(tmp_path / "server", "web", "track") / "egoverse", "web", "--port", "0"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield SimpleNamespace(url=process.stdout.readline().partition("/login")[0], token=token)
-        finally:
-            process.terminate()
+    with running(command, cwd=tmp_path, env=os.environ | ONE_THREAD) as process:
+        yield SimpleNamespace(url=process.stdout.readline().partition("/login")[0], token=token)
     assert process.returncode == 0
 
 

@@ -19,7 +19,9 @@ from egoverse.db.views import View
 from egoverse.errors import EgoVerseError
 from tests.conftest import require
 from tests.db.helpers import RESULT, assert_readable, make_demo, make_zarr
-from tests.journeys.guide import Guide
+from tests.journeys.guide import TIME_LIMIT_S, Guide
+
+pytestmark = pytest.mark.timeout(TIME_LIMIT_S)
 
 LAB = "Zürich 実験室"
 SERVERS = "Start the servers"
@@ -40,7 +42,7 @@ def guide(tmp_path, samples):
 
 
 def until(done):
-    deadline = time.monotonic() + 240
+    deadline = time.monotonic() + TIME_LIMIT_S / 3
     while time.monotonic() < deadline:
         with suppress(OSError):
             if done():
@@ -54,7 +56,7 @@ def empty_servers(guide):
     health = f"http://127.0.0.1:{guide.swaps['9000']}/minio/health/cluster"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with guide.serve(SERVERS, 0):
-        until(lambda: direct.open(health))
+        until(lambda: direct.open(health, timeout=10))
         assert "Backup    none" in guide.run(SERVERS, 1)
         yield
     guide.shell('dropdb --force egoverse; rm -rf store "$EGOVERSE_HOME"')

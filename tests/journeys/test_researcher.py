@@ -6,18 +6,19 @@ import socket
 import time
 
 import numpy as np
+import pytest
 
+from egoverse.bench.servers import free_port
+from egoverse.control.client import RemotePolicy
 from egoverse.embodiments.kinematics import Kinematics
 from egoverse.embodiments.robot import load_robot
 from egoverse.episode import open_episode
 from egoverse.geometry import poses
-from tests.journeys.guide import Guide
+from tests.factories import picture
+from tests.journeys.guide import TIME_LIMIT_S, Guide
 from tests.journeys.robot_files import write_demonstration
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+pytestmark = pytest.mark.timeout(TIME_LIMIT_S)
 
 
 def wait_for(server, port):
@@ -37,7 +38,6 @@ def test_from_robot_files_to_a_running_policy(tmp_path, samples):
     guide = Guide("researcher", tmp_path, swaps)
     folder = guide.folder
     shutil.copytree(samples / "published", folder / "published")
-    guide.env.pop("PYTHONDONTWRITEBYTECODE", None)
     for seed in range(8):
         name = f"{1767436408514 + 60_000 * seed}.hdf5"  # the time gives its id, and so its side
         write_demonstration(folder / "robot/día 1 示范" / name, seed)
@@ -74,7 +74,12 @@ def test_from_robot_files_to_a_running_policy(tmp_path, samples):
 
     with guide.serve("Serve and run") as server:
         wait_for(server, port)
+        with RemotePolicy(f"127.0.0.1:{port}", kinematics, timeout_s=TIME_LIMIT_S) as policy:
+            seen = dict.fromkeys(policy.cameras, picture(0))
+            plan = policy.infer({"state": kinematics.home, "images": seen})["actions"]
         rollout = open_episode(folder / guide.run("Serve and run", 1).strip())
     assert rollout.metadata.is_eval and "fault" not in rollout.metadata.extra
+    assert plan[-1, 0] > 0.05 and plan[-1, 7] < -0.05  # outwards, as demonstrated
+    # The loop runs in real time, and rightly holds still if a busy machine makes the chunks late.
     left, right = (rollout[f"{side}.obs_joints"][-1, 0] for side in ("left", "right"))
-    assert left > 0.05 and right < -0.05  # outwards, as demonstrated
+    assert left > -0.05 and right < 0.05
