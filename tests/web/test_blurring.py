@@ -1,8 +1,12 @@
 """A video that is uploaded again with its faces blurred. The tracker is a stand-in."""
 
+from contextlib import closing
+
 import pytest
 
-from egoverse.db import add, add_pieces, select
+from egoverse.db import EgoDB, add, add_pieces, select
+from egoverse.db.backup import back_up, restore
+from egoverse.db.daemon import run_pass
 from egoverse.db.fsck import fsck
 from egoverse.db.withdrawing import withdraw
 from egoverse.formats import phone_video
@@ -14,7 +18,7 @@ from tests.web.helpers import token_for
 @pytest.fixture
 def upload(monkeypatch, tmp_path):
     def track(recording, out, metadata):
-        facts = {"faces_blurred": False, **recording.options}
+        facts = dict(recording.options)
         facts["faces_blurred"] = facts.pop("blur_faces", False)
         make_zarr(out, extra={"tracking": facts})
 
@@ -53,3 +57,14 @@ def test_pieces_that_show_the_faces_must_go_first(embedded, upload, tmp_path):
     assert "Withdraw them first" in upload("blur_faces: true").message
     withdraw(embedded, pieces)
     assert upload("blur_faces: true").ok
+
+
+def test_a_restore_does_not_undo_it(embedded, upload, tmp_path):
+    first = embedded.row(upload().episode_hash)
+    back_up(embedded, tmp_path / "backup")
+    upload("blur_faces: true")
+    with closing(EgoDB(tmp_path / "new", store=embedded.stores.root)) as new:
+        restore(tmp_path / "backup", new)
+        run_pass(new)
+        assert select(new).open(0).metadata.extra["tracking"]["faces_blurred"]
+        assert not keys(new, first["zarr_processed_path"]) and not fsck(new, deep=True)

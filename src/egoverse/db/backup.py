@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from egoverse.atomic import atomic
 from egoverse.db import fsck, holding, ledger, receipts, withdrawing
+from egoverse.db.bundles import BUNDLES
 from egoverse.db.catalog import fact, rows_of
 from egoverse.db.copying import copy_object, copy_objects, copy_rows
 from egoverse.db.egodb import CATALOG_FILE, CATALOG_ID, OPERATOR_KEY, EgoDB
@@ -93,6 +94,8 @@ def restore(source: str | os.PathLike[str], db: EgoDB, *, verify: bool = False) 
         old.catalog.check(deep=verify)
         if not (lost := _check_target(old, db)):
             _check_not_behind(db, old, folder)
+        report.taken = _fact(old, _TAKEN) if lost else ""
+        uploads = _uploaded_since(db, report.taken)
         later = ledger.in_store(old.stores.own) | ledger.in_store(db.stores.own)
 
         def load(connection: sa.Connection) -> None:
@@ -107,8 +110,7 @@ def restore(source: str | os.PathLike[str], db: EgoDB, *, verify: bool = False) 
             withdrawing.replay(db)
 
         _until_settled(copy, db, verify, report)
-        report.taken = _fact(old, _TAKEN) if lost else ""
-    fsck.repair(db, fsck.fsck(db))  # what was added since, if the store outlived the catalog
+    fsck.repair(db, [*fsck.fsck(db), *uploads])  # what the store got since the backup
     if report.taken:
         _set_fact(db, ledger.BACKUP + str(folder), report.taken)
     db.catalog.analyze()
@@ -164,6 +166,13 @@ def _check_not_behind(db: EgoDB, backup: EgoDB, folder: Path) -> None:
             f"{behind[0]}, which {folder} has. To get them back, restore to an empty database; "
             "to go on without them, back up to a new folder"
         )
+
+
+def _uploaded_since(db: EgoDB, taken: str) -> list[Problem]:
+    """With second uploads of what the backup knows, as one may have asked to blur its faces."""
+    sidecars = db.stores.own.list(BUNDLES) if taken else ()
+    newer = (meta for meta in sidecars if meta["last_modified"] > datetime.fromisoformat(taken))
+    return [Problem("unregistered", "", meta["path"]) for meta in newer]
 
 
 def _replace_catalog(draft: Path, folder: Path) -> None:
