@@ -136,6 +136,7 @@ def test_damage_never_spreads_to_a_backup_which_mends_it(cli, db, to, tmp_path):
     lost, cut, rotten = (f"{db.row(id)['zarr_processed_path']}/{CHUNK}" for id in "abc")
     store.delete([lost])
     store.put(cut, b"cut")
+    store.put(rotten.replace(CHUNK, "zarr.json"), b"cut")  # so each side has a part of it right
     (to / "store" / rotten).write_bytes(bytes(len(good[rotten])))
     cli("backup", to, "--verify")
     assert tree(to / "store") == good

@@ -127,8 +127,7 @@ def _until_settled(
         copy(again)
         found = fsck.fsck(copied, deep=verify)
         report.problems = [p for p in found if p.kind in ("damaged", "raw damaged")]
-        keys = {problem.key for problem in report.problems}
-        faulty = keys | {key.rpartition("/")[0] for key in keys if not key.startswith("raw_v2")}
+        faulty = {key for problem in report.problems for key in problem.faulty}
         if faulty <= again:
             break
         again = faulty

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from egoverse.atomic import atomic
 from egoverse.db import tables
 from egoverse.db.catalog import Catalog
-from egoverse.db.manifest import check_names, revision_folder
+from egoverse.db.manifest import check_names
 from egoverse.db.store import Store
 from egoverse.progress import progress
 
@@ -47,7 +47,7 @@ def copy_rows(source: Catalog, target: sa.Connection) -> None:
 def copy_objects(
     source: Store, target: Store, again: Collection[str]
 ) -> tuple[list[int], set[str]]:
-    """Copy what `target` lacks, and the objects and folders in `again`. One store is a folder.
+    """Copy what `target` lacks, and the objects in `again`. One store is a folder.
 
     Returns the size of each object copied, and the keys that only `target` has.
     """
@@ -57,8 +57,7 @@ def copy_objects(
         key = meta["path"]
         if key.startswith("uploads/") or (key.startswith("raw_v2") and not meta["size"]):
             return False  # unfinished, or a folder's marker
-        had, folder = extra.pop(key, None), revision_folder(key)
-        if had is None or key in again or folder in again:
+        if (had := extra.pop(key, None)) is None or key in again:
             return True
         return key.startswith(_REWRITTEN) and meta["last_modified"] > had
 

@@ -16,7 +16,7 @@ from egoverse.db import inbox, ledger, receipts, records, withdrawing
 from egoverse.db.bundles import BUNDLES, RAW, Bundle
 from egoverse.db.egodb import EgoDB
 from egoverse.db.fetching import expected_files, read_manifest
-from egoverse.db.manifest import EPISODES, revision_folder
+from egoverse.db.manifest import EPISODES, manifest_key, revision_folder
 from egoverse.db.store import Store
 from egoverse.db.tables import REGISTRY, episodes, jobs, raw_files, revisions
 from egoverse.errors import DataError, UsageError
@@ -41,6 +41,8 @@ class Problem:
     message: str = ""
     objects: tuple[str, ...] = field(default=(), repr=False)
     """What `delete_orphans` would delete."""
+    faulty: tuple[str, ...] = field(default=(), repr=False)
+    """The objects that are damaged or missing."""
 
 
 def fsck(db: EgoDB, *, deep: bool = False, imported: bool = False) -> list[Problem]:
@@ -166,15 +168,20 @@ def _check_revision(
         manifest = read_manifest(store, key, checksum)
         if key.split("/")[2] != manifest.digest:
             raise DataError("its manifest has changed")
-        entries = {f"{key}/{name}": entry for name, entry in manifest.files.items()}
-        if manifest.preview:
-            entries[f"{key.removesuffix('.zarr')}.mp4"] = manifest.preview
-        for path, entry in entries.items():
-            name = path.removeprefix(f"{revision_folder(path)}/")
-            _compare(store, name, {path: entry.size}, sizes, deep * entry.sha256)
     except (DataError, FileNotFoundError) as error:
-        return Problem("damaged", id, key, str(error))
-    return None
+        return Problem("damaged", id, key, str(error), faulty=(manifest_key(key),))
+    entries, faults = {f"{key}/{name}": entry for name, entry in manifest.files.items()}, {}
+    if manifest.preview:
+        entries[f"{key.removesuffix('.zarr')}.mp4"] = manifest.preview
+    for path, entry in entries.items():
+        name = path.removeprefix(f"{revision_folder(path)}/")
+        try:
+            _compare(store, name, {path: entry.size}, sizes, deep * entry.sha256)
+        except (DataError, FileNotFoundError) as error:
+            faults[path] = str(error)
+    if not faults:
+        return None
+    return Problem("damaged", id, key, next(iter(faults.values())), faulty=tuple(faults))
 
 
 def _compare(
@@ -223,7 +230,7 @@ def _check_raw(db: EgoDB, deep: bool, pool: ThreadPoolExecutor) -> Iterator[Prob
         try:
             _compare(store, name, pieces, sizes, deep * sha256)
         except (DataError, FileNotFoundError) as error:
-            return Problem("raw damaged", id, next(iter(pieces)), str(error))
+            return Problem("raw damaged", id, next(iter(pieces)), str(error), faulty=tuple(pieces))
         return None
 
     checks = (partial(check, *file) for file in files.values())
