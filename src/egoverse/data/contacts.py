@@ -7,11 +7,11 @@ from functools import cache
 
 import numpy as np
 
-from egoverse.data.motion import segments
 from egoverse.embodiments import SIDES, hand
 from egoverse.embodiments.robot import PRESETS, load_robot
 from egoverse.episode import Episode, keys
 from egoverse.episode.reader import NoCameraPoseError
+from egoverse.episode.runs import segments
 from egoverse.geometry import cameras, poses
 
 KEY = "contacts"
@@ -30,7 +30,7 @@ def next_contacts(episode: Episode) -> np.ndarray:
     if keys.FRONT not in episode.cameras or (K := episode.intrinsics()) is None:
         return found
     frames, times = np.arange(len(episode)), episode.times_s
-    segment = segments(episode)
+    segment = segments(episode.breaks, frames)
     for number, side in enumerate(SIDES):
         try:
             grip, camera = _grip(episode, side), episode.camera_pose(side)

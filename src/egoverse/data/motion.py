@@ -11,6 +11,7 @@ import numpy as np
 from egoverse.embodiments import SIDES, ActionLayout, hand
 from egoverse.episode import Episode, EpisodeError, Signal, keys
 from egoverse.episode.reader import NoCameraPoseError
+from egoverse.episode.runs import segments
 from egoverse.episode.signal import hold
 from egoverse.geometry import chunks, poses
 from egoverse.geometry.resampling import max_gap_s
@@ -38,7 +39,7 @@ class Motion:
     def lay(self, episode: Episode, table: np.ndarray) -> np.ndarray:
         """Fill the first `width` columns of `table`. Returns which frames have a valid action."""
         times, gap_s = episode.times_s, max_gap_s(episode.fps)
-        segment = segments(episode)
+        segment = segments(episode.breaks, np.arange(len(times)))
         table[:-1, 0] = times[1:] - times[:-1]
         for number, side in enumerate(SIDES):
             signals = [s for role in self._roles for s in self._signals(episode, role, side)]
@@ -142,11 +143,6 @@ class Motion:
             yield Signal(hand.grasp(points), seen[:, hand.TIPS[0]] & seen[:, hand.TIPS[1]])
         elif kind != "none":
             yield _or_absent(episode, f"{side}.{role}_{kind}", self.layout.hand_width)
-
-
-def segments(episode: Episode) -> np.ndarray:
-    """For each frame, how many breaks have come by then."""
-    return np.searchsorted(np.array(episode.breaks, int), np.arange(len(episode)), "right")
 
 
 def _or_absent(episode: Episode, key: str, width: int) -> Signal:

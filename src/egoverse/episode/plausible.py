@@ -6,7 +6,7 @@ import numpy as np
 
 from egoverse.embodiments import SIDES
 from egoverse.episode import keys
-from egoverse.episode.runs import frame_ranges, lasting
+from egoverse.episode.runs import frame_ranges, lasting, segments
 from egoverse.episode.signal import Signal
 from egoverse.episode.teleports import find_jumps, impossible_frames
 from egoverse.errors import DataError
@@ -72,7 +72,7 @@ def exchanged_frames(episode: "Episode") -> np.ndarray:
     straight = np.linalg.norm(apart[1:] - apart[:-1], axis=1)
     crossed = np.linalg.norm(apart[1:] + apart[:-1], axis=1)
     unseen = np.diff(episode.times_s[both]) >= SWAP_S
-    unseen |= np.diff(np.searchsorted(np.array(episode.breaks, int), frames, "right")) > 0
+    unseen |= np.diff(segments(episode.breaks, frames)) > 0
     flips = (crossed < straight / 2) & (straight > 0.1) & ~unseen
     # A swap may begin or end out of sight, so each stretch shows its own sides.
     stretch = np.cumsum(np.concatenate([[False], flips | unseen]))

@@ -1,6 +1,13 @@
-"""Runs of flagged frames."""
+"""Runs of frames: those that are flagged, and those between breaks."""
+
+from collections.abc import Sequence
 
 import numpy as np
+
+
+def segments(breaks: Sequence[int], frames: np.ndarray) -> np.ndarray:
+    """For each of `frames`, how many breaks have come by then."""
+    return np.searchsorted(np.array(breaks, int), frames, "right")
 
 
 def frame_ranges(flags: np.ndarray) -> tuple[tuple[int, int], ...]:

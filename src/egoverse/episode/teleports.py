@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from egoverse.episode.runs import segments
 from egoverse.episode.signal import Signal
 from egoverse.geometry.resampling import max_gap_s
 
@@ -48,7 +49,7 @@ def find_jumps(episode: "Episode", pose: Signal) -> list[Jump]:
     dt = np.maximum(times[1:] - times[:-1], 0.5 / episode.fps)  # clocks can stamp in bursts
     joined = dt <= max_gap_s(episode.fps)
     if episode.breaks:
-        pieces = np.searchsorted(episode.breaks, frames, side="right")
+        pieces = segments(episode.breaks, frames)
         joined &= pieces[1:] == pieces[:-1]
     velocity = np.where(joined[:, None], steps / dt[:, None], np.nan)
     low, high = _explained(velocity)
