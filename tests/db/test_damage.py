@@ -4,10 +4,12 @@ import json
 import os
 import random
 import shutil
+import sqlite3
 import tracemalloc
 import unicodedata
 from contextlib import closing, suppress
 from functools import partial
+from itertools import count
 
 import pytest
 
@@ -167,23 +169,39 @@ def test_sidecars(embedded, tmp_path, monkeypatch):
     attack(path, lambda: (fsck(embedded), run_pass(embedded), status(embedded)))
 
 
-def test_a_damaged_sqlite_catalog(cli, filled, tmp_path):
+def test_a_damaged_sqlite_catalog(cli, filled, tmp_path, monkeypatch):
+    def use(content):
+        """A new file each time: a command run in this process may still have the last one open."""
+        (path := tmp_path / f"{next(numbers)}.sqlite").write_bytes(content)
+        monkeypatch.setenv("EGOVERSE_DB", f"sqlite:///{path}")
+
     def read():
         with closing(EgoDB()) as db:
             return json.dumps(list(db.rows())), select(db), status(db), fsck(db)
 
     add(make_demo(tmp_path / "a.hdf5"), filled)
     filled.close()
-    good, rng = (path := filled.home / "catalog.sqlite").read_bytes(), random.Random(0)
+    good, rng, numbers = (filled.home / "catalog.sqlite").read_bytes(), random.Random(0), count()
+    use(good)
+    assert len(json.loads(read()[0])) == filled.count() > 1
     used = [at for at, byte in enumerate(good) if byte]
     for at in [0, *rng.sample(used, 2 * ROUNDS)]:
-        path.write_bytes(rng.choice([good[:at], good[:at] + rng.randbytes(8) + good[at + 8 :]]))
+        use(rng.choice([good[:at], good[:at] + rng.randbytes(8) + good[at + 8 :]]))
         with suppress(EgoVerseError):
             read()
-    path.write_bytes(good[:-4096] + bytes(4096))
+    use(good[:-4096] + bytes(4096))
     assert "run 'egoverse restore'" in cli("fsck", status=1).stderr
-    path.write_bytes(b"")
+    use(b"")
     assert "run 'egoverse restore'" in cli("status", status=1).stderr
+
+
+def test_a_catalog_that_is_refused_is_left_unlocked(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "other.sqlite", timeout=0)) as other:
+        other.execute("CREATE TABLE episodes (name)")
+        with pytest.raises(EgoVerseError, match="another program") as refusal:
+            EgoDB(database=f"sqlite:///{path}").count()
+        other.execute("SELECT * FROM episodes").fetchall()
+        assert other.execute("PRAGMA journal_mode = DELETE").fetchone() == ("delete",), refusal
 
 
 def test_bad_settings_get_a_message(cli, monkeypatch, tmp_path):

@@ -105,12 +105,16 @@ class Catalog:
         self.engine = create_engine(url)
         self._sqlite = self.engine.dialect.name == "sqlite"
         sa.event.listen(self.engine, "connect", _tune_sqlite if self._sqlite else _tune_postgres)
-        with self.read() as connection:
-            found = _stored_version(connection)
-        if found != tables.VERSION:
-            if not create:
-                raise UnavailableError(f"{shown(self.engine)} holds no catalog of this version")
-            self._write(_upgrade)
+        try:
+            with self.read() as connection:
+                found = _stored_version(connection)
+            if found != tables.VERSION:
+                if not create:
+                    raise UnavailableError(f"{shown(self.engine)} holds no catalog of this version")
+                self._write(_upgrade)
+        except BaseException:
+            self.engine.dispose()  # nobody else can, and an open connection keeps its lock
+            raise
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
