@@ -75,5 +75,5 @@ def geometry(kinematics: Kinematics) -> list[float]:
     joints = np.full(len(kinematics.home), 0.3)
     tools = kinematics.forward(joints)
     frames = np.stack([tools.poses, kinematics.front_camera(joints)])
-    in_bases = poses.to_matrix(poses.compose(poses.inverse(kinematics.robot.mounts), frames))
+    in_bases = poses.to_matrix(kinematics.robot.in_bases(frames))
     return [*in_bases[..., :3, :].ravel().tolist(), *tools.hands.ravel().tolist()]

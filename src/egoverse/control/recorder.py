@@ -108,7 +108,7 @@ class Recorder:
         if self._sizes and sizes != self._sizes:
             raise RobotError(f"the pictures' sizes changed from {self._sizes} to {sizes}")
         self._sizes = sizes
-        head = self._T_base_camera(observation.joints)[0] if self._config.neck else None
+        head = self._kinematics.extrinsics(observation.joints)[0] if self._config.neck else None
         joints, tools = observation.joints, observation.tools
         frame = _Frame(observation.time_s, joints, command, tools, commanded, head)
         if not self._worker:
@@ -142,7 +142,7 @@ class Recorder:
 
     def _add_arms(self, role: str, joints: np.ndarray, tools: tuple[Tools, ...]) -> None:
         T_robot_tool, hands = map(np.array, zip(*tools, strict=True))
-        T_base_tool = poses.compose(poses.inverse(self._config.mounts), T_robot_tool)
+        T_base_tool = self._config.in_bases(T_robot_tool)
         kinematics, hand = self._kinematics, self._config.layout.hand
         for i, side in enumerate(self._config.sides):
             rows = {"ee_pose": T_base_tool[:, i], hand: hands[:, i]}
@@ -152,14 +152,10 @@ class Recorder:
             for name, values in rows.items():
                 self.writer.add_rows(f"{side}.{role}_{name}", values)
 
-    def _T_base_camera(self, joints: np.ndarray) -> np.ndarray:
-        T_robot_camera = self._kinematics.front_camera(joints)
-        return poses.compose(poses.inverse(self._config.mounts), T_robot_camera)
-
     def _calibrate(self) -> None:
         config = self._config
         matrices = {name: config.cameras[name].matrix(size) for name, size in self._sizes.items()}
         self.writer.intrinsics = {name: K for name, K in matrices.items() if K is not None}
         if not config.neck:
-            T_base_camera = poses.to_matrix(self._T_base_camera(self._kinematics.home))
+            T_base_camera = poses.to_matrix(self._kinematics.extrinsics(self._kinematics.home))
             self.writer.extrinsics = dict(zip(config.sides, T_base_camera, strict=True))

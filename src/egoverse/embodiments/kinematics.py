@@ -103,6 +103,10 @@ class Kinematics:
             return self.robot.mounts
         return np.tile(self._neck.pose(joints[self.neck_joints], "head"), (len(self.arms), 1))
 
+    def extrinsics(self, joints: np.ndarray) -> np.ndarray:
+        """(arms, 7): `T_base_camera` of each arm."""
+        return self.robot.in_bases(self.front_camera(joints))
+
     def front_camera(self, joints: np.ndarray) -> np.ndarray:
         """(arms, 7): `T_robot_camera` as each arm sees it. Rows differ by calibration alone."""
         nominal, parents = self.robot.cameras[FRONT].pose, self.camera_parents(joints)

@@ -231,6 +231,10 @@ class RobotConfig(Config):
         """Where the arms are among an action vector's two sides."""
         return [SIDES.index(side) for side in self.sides]
 
+    def in_bases(self, pose: np.ndarray) -> np.ndarray:
+        """(..., arms, 7) poses of the robot frame, each in its arm's base."""
+        return poses.compose(poses.inverse(self.mounts), pose)
+
     def encode(
         self, pose: np.ndarray, hands: np.ndarray, layout: ActionLayout | None = None
     ) -> np.ndarray:

@@ -63,12 +63,10 @@ def frozen_frames(episode: "Episode", key: str) -> np.ndarray:
 def exchanged_frames(episode: "Episode") -> np.ndarray:
     """At a swap, each hand goes on from where the other was. The left one is mostly on the left."""
     swapped = np.zeros(len(episode), bool)
-    if not all(f"{side}.obs_ee_pose" in episode for side in SIDES):
+    apart, both = hands_apart(episode)
+    if not both.any():
         return swapped
-    left, right = (in_camera(episode, side) for side in SIDES)
-    if left is None or right is None or not (both := left.valid & right.valid).any():
-        return swapped
-    apart, frames = (right.values - left.values)[both], np.flatnonzero(both)
+    apart, frames = apart[both], np.flatnonzero(both)
     straight = np.linalg.norm(apart[1:] - apart[:-1], axis=1)
     crossed = np.linalg.norm(apart[1:] + apart[:-1], axis=1)
     unseen = np.diff(episode.times_s[both]) >= SWAP_S
@@ -81,6 +79,15 @@ def exchanged_frames(episode: "Episode") -> np.ndarray:
     for start, end in frame_ranges(wrong_sides):
         swapped[frames[start:end]] = at_a_flip[start : end + 1].any()
     return swapped
+
+
+def hands_apart(episode: "Episode") -> Signal:
+    """(T, 3): from the left palm to the right one, in the front camera's frame."""
+    if all(f"{side}.obs_ee_pose" in episode for side in SIDES):
+        left, right = (in_camera(episode, side) for side in SIDES)
+        if left and right:
+            return Signal(right.values - left.values, left.valid & right.valid)
+    return Signal(np.zeros((len(episode), 3)), np.zeros(len(episode), bool))
 
 
 def in_camera(episode: "Episode", side: str) -> Signal | None:

@@ -68,7 +68,7 @@ def _extrinsics(robot: RobotConfig) -> dict[str, Any]:
     if robot.neck:  # its camera moves, so the mapping must give obs_head_pose
         return {}
     kinematics = Kinematics(robot)
-    fixed = poses.compose(poses.inverse(robot.mounts), kinematics.front_camera(kinematics.home))
+    fixed = kinematics.extrinsics(kinematics.home)
     return dict(zip(robot.sides, poses.to_matrix(fixed).tolist(), strict=True))
 
 

@@ -10,7 +10,6 @@ from egoverse.control.follower import at_times
 from egoverse.control.limiter import Limiter
 from egoverse.episode.pictures import MAX_PIXELS
 from egoverse.errors import EgoVerseError, UsageError
-from egoverse.geometry import poses
 from egoverse.policy.serving import RobotPolicy
 
 
@@ -67,7 +66,7 @@ class Responder:
         chunk = self._policy.plan(joints, images, *self._texts(observation))
         timing = {"infer_ms": 1000 * (time.perf_counter() - start_s)}
         rows, robot = self._rows(chunk, joints), self._robot
-        T_base_tool = poses.compose(poses.inverse(robot.mounts), rows[..., :7])
+        T_base_tool = robot.in_bases(rows[..., :7])
         reply = {
             "tool_actions": robot.encode(T_base_tool, rows[..., 7:]),
             "times_s": self._times_s,

@@ -167,7 +167,7 @@ def _compare_cameras(robot: RobotConfig, cameras: Sequence[FrontCamera]) -> None
 def _shift(robot: RobotConfig, camera: FrontCamera) -> tuple[float, float]:
     """In metres and degrees, for the arm that has most of each."""
     kinematics, shifts = Kinematics(robot), [(0.0, 0.0)]
-    own = poses.compose(poses.inverse(robot.mounts), kinematics.front_camera(kinematics.home))
+    own = kinematics.extrinsics(kinematics.home)
     for side, pose in zip(robot.sides, own, strict=True):
         other = np.array(camera.get(side, pose))
         turn = np.degrees(poses.quat_angle(pose[3:], other[3:]))

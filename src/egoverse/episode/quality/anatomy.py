@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from egoverse.embodiments import SIDES, hand
+from egoverse.embodiments import hand
 from egoverse.episode import keys
 from egoverse.episode.activity import tracked_sides
-from egoverse.episode.plausible import SWAP_S, exchanged_frames, in_camera
+from egoverse.episode.plausible import SWAP_S, exchanged_frames, hands_apart, in_camera
 from egoverse.episode.quality.figures import Notes, as_tracked
 from egoverse.episode.reader import Episode
 from egoverse.episode.runs import lasting
@@ -127,9 +127,6 @@ def _swapped(episode: Episode, curls: list[np.ndarray]) -> np.ndarray:
 
 def _on_the_wrong_sides(episode: Episode) -> np.ndarray:
     """The frames with both hands, if the left one is nearly always on the right."""
-    swapped = np.zeros(len(episode), bool)
-    if len(tracked_sides(episode)) == 2:
-        left, right = (in_camera(episode, side) for side in SIDES)
-        if left and right and (both := left.valid & right.valid).any():
-            swapped[both] = ((right.values - left.values)[both, 0] < -0.05).mean() > 0.9
-    return swapped
+    apart, both = hands_apart(episode)
+    both = both & (len(tracked_sides(episode)) == 2)
+    return both & (np.sum(apart[both, 0] < -0.05) > 0.9 * both.sum())
