@@ -82,7 +82,14 @@ def test_a_specimen_trains_on_and_is_scored(saved, cli):
 def test_a_newer_version_is_refused_before_its_unknown_keys(saved, cli, command):
     edit(saved, lambda values: values.update(version=manifest.VERSION + 1, embodiments=None))
     (saved / "config.yaml").write_text("a_later_key: 1\n")
-    assert "upgrade egoverse" in cli(*command, saved.parents[1], status=1).stderr
+    assert "newer egoverse" in cli(*command, saved.parents[1], status=1).stderr
+
+
+@pytest.mark.parametrize("version", [None, "1", 0])
+def test_a_checkpoint_without_a_version_is_refused(saved, version):
+    edit(saved, lambda values: values.update(version=version))
+    with pytest.raises(DataError, match=r"checkpoint\.json: .* not a format version"):
+        Checkpoint.open(saved)
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -108,8 +115,6 @@ def test_a_change_that_would_still_load_is_noticed(saved, file):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda m: m.pop("version"),
-        lambda m: m.update(version="1"),
         lambda m: m.update(embodiments=[]),
         lambda m: m.update(history=[{"step": -1}]),
         lambda m: m.update(trained_on={}),

@@ -81,6 +81,13 @@ def read(path: Path) -> Selection | None:
         raise DataError(f"the pin {path} is damaged: {error!s:.200}") from None
 
 
+def load(path: Path) -> Selection:
+    """`read`, for a file that was written as a pin. What is left of one could pass for filters."""
+    if (pin := read(path)) is None:
+        raise DataError(f"the pin {path} is damaged: it is not a pin")
+    return pin
+
+
 def parse(pin: Mapping[str, Any]) -> Selection:
     if not pin["episodes"]:
         raise ValueError("it lists no episodes")
@@ -101,6 +108,11 @@ def parse(pin: Mapping[str, Any]) -> Selection:
     if not all(((values >= 0) & (values < 2**31)).all() for values in lengths):
         raise ValueError("it gives an episode an impossible length")
     return Selection(arrays, origin=dict(pin["origin"]))
+
+
+def locate(pin: Selection, db: EgoDB | None = None) -> Selection:
+    """The episodes that a pin names, in their folder or in `db`, by default the configured one."""
+    return in_folder(pin) if "fingerprint" in pin.columns else in_catalog(pin, db or EgoDB())
 
 
 def in_catalog(pin: Selection, db: EgoDB) -> Selection:

@@ -66,7 +66,7 @@ def from_file(path: Path, db: EgoDB) -> Selection:
         from egoverse.db.query import Query
 
         return select(db, Query.load(path))
-    return pins.in_folder(pin) if "fingerprint" in pin.columns else pins.in_catalog(pin, db)
+    return pins.locate(pin, db)
 
 
 def find_episode(

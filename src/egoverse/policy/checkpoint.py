@@ -114,14 +114,12 @@ class Checkpoint:
         if side == "valid" and path.name not in self.files and not path.exists():
             return None
         with reading(path):
-            if (pin := pin_files.read(path)) is None:  # `select` would take it for filters
-                raise ValueError("it is not a pin")
-        return pin
+            return pin_files.load(path)
 
     def selection(self, embodiment: str, side: Side) -> db.Selection | None:
         """The episodes of `pin`, which must still be as they were."""
         pin = self.pin(embodiment, side)
-        return None if pin is None else locate(pin)
+        return None if pin is None else pin_files.locate(pin)
 
     def write(
         self,
@@ -165,9 +163,3 @@ class Checkpoint:
 def read_history(run: str | Path) -> list[dict[str, Any]]:
     """The loss curve up to the newest checkpoint: see `Checkpoint.history`."""
     return Checkpoint.open(run).history
-
-
-def locate(pin: db.Selection) -> db.Selection:
-    """The episodes that a pin names, in their folder or in the configured EgoDB."""
-    in_folder = "fingerprint" in pin.columns
-    return pin_files.in_folder(pin) if in_folder else pin_files.in_catalog(pin, db.EgoDB())

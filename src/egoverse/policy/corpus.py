@@ -11,11 +11,12 @@ import numpy as np
 from egoverse import db
 from egoverse.data import EgoVerseDataset, EmptySplitError, Group, Mixture, families, recordings
 from egoverse.data.hand_views import CAMERAS as VIEWS
+from egoverse.db.pins import locate
 from egoverse.embodiments import Embodiment
 from egoverse.episode.keys import FRONT, HEAD
 from egoverse.episode.reader import NoCameraPoseError
 from egoverse.errors import DataError, UsageError
-from egoverse.policy.checkpoint import Checkpoint, Side, locate
+from egoverse.policy.checkpoint import Checkpoint, Side
 from egoverse.policy.config import DataConfig, TrainConfig
 from egoverse.policy.manifest import FrontCamera
 from egoverse.policy.metrics import spread

@@ -12,7 +12,8 @@ import xxhash
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from egoverse.embodiments import Hand, Rotation
-from egoverse.errors import DataError, EgoVerseError, UsageError
+from egoverse.episode.attributes import check_version
+from egoverse.errors import DataError, EgoVerseError
 from egoverse.policy import run_folder
 from egoverse.policy.run_folder import MANIFEST
 
@@ -71,14 +72,10 @@ def read(folder: Path) -> dict[str, Any]:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
         values = json.loads(path.read_bytes())
-        version = values.get("version") if isinstance(values, dict) else None
-        if type(version) is not int or version < 1:
-            raise ValueError("it states no version")
-        if version > VERSION:
-            raise UsageError(
-                f"{folder} is a version {version} checkpoint, and this release reads version "
-                f"{VERSION}; upgrade egoverse"
-            )
+        try:
+            check_version(values.get("version") if isinstance(values, dict) else None, VERSION)
+        except DataError as error:
+            raise DataError(f"{path}: {error}") from None
         try:
             return _Manifest.model_validate(values).model_dump()
         except pydantic.ValidationError as error:

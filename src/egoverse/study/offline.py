@@ -11,9 +11,10 @@ import numpy as np
 
 from egoverse import db
 from egoverse.data import Batch, EgoVerseDataset, recordings
+from egoverse.db.pins import locate
 from egoverse.embodiments import Embodiment
 from egoverse.errors import DataError, UsageError
-from egoverse.policy.checkpoint import Checkpoint, locate
+from egoverse.policy.checkpoint import Checkpoint
 from egoverse.policy.inference import Policy
 from egoverse.policy.metrics import chunk_errors, spread
 from egoverse.policy.model import valid

@@ -14,7 +14,7 @@ from egoverse.progress import progress
 from egoverse.study.experiments import draws
 from egoverse.study.experiments.design import Cell, Design
 from egoverse.study.experiments.jobs import Job, Offline
-from egoverse.study.experiments.pools import Pools, check_pin, contents, digest, file_digest
+from egoverse.study.experiments.pools import Pools, contents, digest, file_digest, read_pin
 
 _NO_EFFECT = {"workers", "log_every", "save_minutes", "validate_every", "wandb"}
 
@@ -146,7 +146,7 @@ def _training(
         data = draws.union(pieces)
         pin = out / "pins" / f"{digest(contents(data))}.json"
         if pin.exists():
-            check_pin(pin)
+            read_pin(pin)
         else:
             data.save(pin)
         embodiments[family] = merge(

@@ -38,10 +38,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def check_pin(path: Path) -> None:
-    """What is left of a damaged pin could pass for a filter file, and select other episodes."""
-    if pins.read(path) is None:
-        raise DataError(f"the pin {path} is damaged; restore it, or delete it to draw anew")
+def read_pin(path: Path) -> db.Selection:
+    try:
+        return pins.load(path)
+    except DataError as error:
+        raise DataError(f"{error}. Restore it, or delete it to draw anew") from None
 
 
 class Pools:
@@ -63,7 +64,7 @@ class Pools:
     def held_out(self) -> db.Selection:
         assert self.design.held_out and self.held_out_pin
         if self.held_out_pin.exists():
-            return self._pinned(self.held_out_pin)
+            return pins.locate(read_pin(self.held_out_pin), self._db)
         self._new[self.held_out_pin] = self._select(self.design.held_out.pool)
         return self._new[self.held_out_pin]
 
@@ -75,7 +76,7 @@ class Pools:
     def draw(self, pool: str, draw: Draw, seed: int) -> db.Selection:
         pin, scale = self._pin(pool, draw, seed), self.design.scale
         if pin.exists():
-            return self._pinned(pin)
+            return pins.locate(read_pin(pin), self._db)
         if pin not in self._new:
             chosen = draws.choose(self._trainable(pool), draw, scale, seed)
             if draw.like and draw.hours:
@@ -97,10 +98,6 @@ class Pools:
         """Pin the new draws, once the whole design has proved possible."""
         for pin, selection in self._new.items():
             selection.save(pin)
-
-    def _pinned(self, pin: Path) -> db.Selection:
-        check_pin(pin)
-        return db.select(pin, db=self._db)
 
     def _pin(self, pool: str, draw: Draw, seed: int) -> Path:
         rule, seeded = self.design.held_out, draw.total_hours and not draw.like
