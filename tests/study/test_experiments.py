@@ -12,11 +12,14 @@ import pytest
 import yaml
 
 from egoverse import db
+from egoverse.errors import UsageError
 from egoverse.policy.checkpoint import Checkpoint
 from egoverse.policy.config import merge
 from egoverse.sim import Trial
 from egoverse.sim.rollouts import attempt
 from egoverse.sim.tasks.object_in_container import ObjectInContainer
+from egoverse.study.experiments.design import Draw, load
+from egoverse.study.experiments.pools import Pools
 from egoverse.study.offline import evaluate
 from tests.conftest import isolate
 from tests.db.helpers import rerun_unshared
@@ -183,6 +186,36 @@ def test_first_weights_that_learnt_the_held_out_episodes_are_refused(cli, config
     path = config(train={"init": str(tmp_path / "all" / run["folder"])})
     said = cli("study", "run", path, "--out", tmp_path / "out", status=1).stderr
     assert "was trained on held-out episodes, such as deskz0" in said
+
+
+def drawn(path):
+    return Pools(load(path), path.parent / "pins").draw("people", Draw(), 0).column("episode_hash")
+
+
+@pytest.mark.parametrize(("pool", "kept"), [("people", "p"), ("held_out", "pq")])
+def test_a_folders_name_is_the_same_person_as_the_catalogs_hash(config, tmp_path, pool, kept):
+    for name in "Zzp" if pool == "people" else "Z":
+        path = tmp_path / "raw" / f"{ord(name)}-x{name}0.zarr"
+        make_episode(path, frames=30, seed=ord(name), operator=name, scene="desk")
+    path = config(pools={pool: {"source": "raw", "filters": {"operator": ["Z", "z", "p"]}}})
+    assert {id[-2] for id in drawn(path)} == set(kept)
+
+
+def test_names_are_refused_beside_hashes_whose_key_is_out_of_reach(config, tmp_path, monkeypatch):
+    make_episode(tmp_path / "raw" / "a.zarr", frames=30, operator="z", scene="desk")
+    path = config(pools={"people": {"source": "raw"}})
+    pools = Pools(load(path), tmp_path / "pins")
+    assert len(pools.held_out) == 3
+    monkeypatch.setattr(db.EgoDB, "operator_alias", lambda _, name: name)
+    with pytest.raises(UsageError, match="'z' is one of the hashed demonstrators"):
+        pools.draw("people", Draw(), 0)
+
+
+def test_a_held_out_episode_is_known_by_its_id_where_its_recording_differs(config, tmp_path):
+    for name in ("deskz0", "other"):  # a registry's row names no recording, and its files do
+        make_episode(tmp_path / "raw" / f"{name}.zarr", frames=30, recording=f"whole {name}")
+    path = config(pools={"people": {"source": "raw"}}, held_out={"unseen": [], "same": []})
+    assert drawn(path).tolist() == ["other"]
 
 
 def test_ctrl_c_scores_no_half_trained_run(cli, config, tmp_path, monkeypatch):

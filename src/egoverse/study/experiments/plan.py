@@ -119,7 +119,8 @@ def _check_tests(pools: Pools, trained: db.Selection) -> None:
         if unknown := set(families(pools.held_out)) - set(known):
             raise UsageError(f"it would be scored on {min(unknown)} episodes, and trains on none")
         for column in design.held_out.same:
-            if new := set(pools.held_out.column(column)) - set(trained.column(column)):
+            met = pools.shares(column, pools.held_out, trained)
+            if new := set(pools.held_out.column(column)[~met]):
                 raise UsageError(f"it does not train on the held-out {column} {min(new)!r}")
     if design.simulator:
         from egoverse import sim

@@ -14,8 +14,9 @@ from egoverse.data import recordings
 from egoverse.db import pins
 from egoverse.errors import DataError, UsageError
 from egoverse.paths import user_path
+from egoverse.study import demonstrators
 from egoverse.study.experiments import draws
-from egoverse.study.experiments.design import Design, Draw, Simulated
+from egoverse.study.experiments.design import Column, Design, Draw, Simulated
 
 
 def digest(*parts: Any) -> str:
@@ -94,6 +95,14 @@ class Pools:
                 self._new[pin] = draws.spend(chosen, draw, scale, seed)
         return self._new[pin]
 
+    def shares(self, column: Column, some: db.Selection, others: db.Selection) -> np.ndarray:
+        """For each episode of `some`, whether one of `others` has its operator, scene or lab."""
+        own, theirs = some.column(column).tolist(), others.column(column).tolist()
+        if column == "operator":
+            return np.array(demonstrators.among(own, theirs, self._db))
+        known = set(theirs)
+        return np.array([value in known for value in own])
+
     def keep(self) -> None:
         """Pin the new draws, once the whole design has proved possible."""
         for pin, selection in self._new.items():
@@ -125,13 +134,14 @@ class Pools:
         pool, rule = self._select(name), self.design.held_out
         keep = ~pool.column("held_out")
         if rule:
-            held = set(recordings(self.held_out))
-            keep &= np.array([whole not in held for whole in recordings(pool)])
+            # A registry's row may not name the recording that the episode's own files do.
+            held = {*recordings(self.held_out), *self.held_out.column("episode_hash")}
+            aliases = zip(recordings(pool), pool.column("episode_hash"), strict=True)
+            keep &= np.array([held.isdisjoint(pair) for pair in aliases])
             for column in (*rule.unseen, *rule.same):
-                values = set(self.held_out.column(column))
-                if "" in values:
+                if "" in self.held_out.column(column):
                     raise UsageError(f"some held-out episodes name no {column}, which {name} needs")
-                among = np.array([value in values for value in pool.column(column)])
+                among = self.shares(column, pool, self.held_out)
                 # An episode that names no operator may be the held-out one's.
                 keep &= among if column in rule.same else ~among & (pool.column(column) != "")
         return self._free.setdefault(name, pool.take(keep))
