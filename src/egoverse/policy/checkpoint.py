@@ -76,6 +76,11 @@ class Checkpoint:
     def seconds(self) -> float:
         return self.history[-1]["seconds"] if self.history else 0.0
 
+    def weights_digest(self) -> str:
+        """Another policy may be trained into the same folder, and then this differs."""
+        with reading(path := self.folder / WEIGHTS):
+            return manifest.checksum(path)[1]
+
     def model(self) -> Model:
         with self.tensors(WEIGHTS) as weights, torch.random.fork_rng(devices=[]):
             if least_weight_bytes(self.config.model) > sum(4 * w.numel() for w in weights.values()):

@@ -5,6 +5,16 @@ from egoverse.extras import needs_extra
 with needs_extra("sim"):
     from egoverse.sim.collection import Collected, collect
     from egoverse.sim.rollouts import robot_for, rollout
+    from egoverse.sim.scores import SCORES, read_scores
     from egoverse.sim.trials import VERSION, Trial
 
-__all__ = ["VERSION", "Collected", "Trial", "collect", "robot_for", "rollout"]
+__all__ = [
+    "SCORES",
+    "VERSION",
+    "Collected",
+    "Trial",
+    "collect",
+    "read_scores",
+    "robot_for",
+    "rollout",
+]

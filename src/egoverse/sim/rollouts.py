@@ -1,8 +1,7 @@
 """A checkpoint, or the scripted expert, in closed loop."""
 
-import json
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -11,10 +10,8 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import numpy as np
 
-from egoverse.atomic import write_text
 from egoverse.control import ChunkFollower, LocalLink, Teleoperator, run_loop
 from egoverse.embodiments import Embodiment
-from egoverse.episode.json_text import parse_json
 from egoverse.episode.keys import FRONT
 from egoverse.episode.video_write import write_video
 from egoverse.errors import UsageError
@@ -24,6 +21,7 @@ from egoverse.processes import in_order
 from egoverse.progress import progress
 from egoverse.sim.expert import Expert
 from egoverse.sim.robots import ROBOTS, SimulatedRobot, robot_config
+from egoverse.sim.scores import check_replaceable, write_scores
 from egoverse.sim.stage import RATE_HZ
 from egoverse.sim.trials import VERSION, Trial
 
@@ -34,7 +32,6 @@ LATENCY_S = 1 / RATE_HZ
 """How long a prediction takes on the simulator's clock, whatever it takes on the machine's."""
 REPLAN_S, BLEND_S = 0.2, 0.07
 _VIDEO_WH, _VIDEO_EVERY = (400, 300), 3
-_MAX_SCORES_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -99,10 +96,13 @@ def rollout(
     if not replan_s >= 0:
         raise UsageError(f"replan_s must be 0 or more, not {replan_s}")
     first = trials[0]
-    checkpoint, robot = _checkpoint(run, robot, first) if run else (None, robot or "a")
+    checkpoint, weights, robot = (
+        _checkpoint(run, robot, first) if run else (None, None, robot or "a")
+    )
     settings = {
         "simulator_version": VERSION,
         "checkpoint": checkpoint and str(checkpoint),
+        "weights": weights,
         "robot": robot,
         "task": first.task_name,
         "split": first.split,
@@ -110,7 +110,7 @@ def rollout(
         "replan_s": replan_s,
     }
     if out := out and user_path(out):
-        _check_nothing_is_lost(out / "scores.json", settings, trials)
+        check_replaceable(out, settings, trials)
         out.mkdir(parents=True, exist_ok=True)
     films = [out / f"{t.name}.mp4" if out and i < videos else None for i, t in enumerate(trials)]
     workers = min(workers, len(trials))
@@ -129,7 +129,7 @@ def rollout(
         _load.cache_clear()  # another policy may be trained into the same folder
     result = {**settings, **summarise(rows), "rollouts": rows}
     if out:
-        write_text(out / "scores.json", json.dumps(result, indent=2) + "\n")
+        write_scores(out, result)
     return result
 
 
@@ -160,18 +160,6 @@ def robot_for(embodiments: Iterable[str], trial: Trial) -> str:
     return known[0]
 
 
-def _check_nothing_is_lost(path: Path, settings: dict[str, Any], trials: Sequence[Trial]) -> None:
-    """Earlier scores give way only to the same rollouts, or to more of them."""
-    if not path.exists():
-        return
-    with path.open("rb") as file, suppress(ValueError, LookupError, TypeError):
-        old = parse_json(file.read(_MAX_SCORES_BYTES))
-        seeds = {row["seed"] for row in old["rollouts"]}
-        if settings.items() <= old.items() and seeds <= {trial.seed for trial in trials}:
-            return
-    raise UsageError(f"{path} holds other results: choose another --out, or delete it")
-
-
 def _pair(
     load: Callable[[], "Policy"] | None,
     robot: str,
@@ -186,12 +174,13 @@ def _pair(
     return outcome, (attempt(robot, trial) if load else outcome).points
 
 
-def _checkpoint(run: Path, robot: str | None, trial: Trial) -> tuple[Path, str]:
-    """The checkpoint and its robot. It is named once, since training may still be going on."""
+def _checkpoint(run: Path, robot: str | None, trial: Trial) -> tuple[Path, str, str]:
+    """Its folder, its weights' digest and its robot. Training may go on, so it is found once."""
     from egoverse.policy.checkpoint import Checkpoint
 
     checkpoint = Checkpoint.open(run)
-    return checkpoint.folder, robot or robot_for([spec.name for spec in checkpoint.specs], trial)
+    robot = robot or robot_for([spec.name for spec in checkpoint.specs], trial)
+    return checkpoint.folder.resolve(), checkpoint.weights_digest(), robot
 
 
 @lru_cache(maxsize=1)

@@ -1,10 +1,9 @@
 """One run's work, wherever it is done: train, then score. Each finished part is a file."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import filelock
 from pydantic import BaseModel, Field, FiniteFloat
@@ -19,7 +18,6 @@ from egoverse.study.experiments.pools import digest
 OFFLINE = "held out"
 _TRAINED, _VIDEOS = "trained.json", 2
 _MAX_RESULT_BYTES = 64 << 20
-_Points = Annotated[int, Field(ge=0, le=100_000)]
 
 
 class _Episode(BaseModel):
@@ -29,24 +27,8 @@ class _Episode(BaseModel):
     position_mm: FiniteFloat
 
 
-class _Rollout(BaseModel):
-    seed: int
-    scene: str
-    points: _Points
-    possible: _Points
-    success: bool
-    objects: list[str]
-
-
 class _OfflineFile(BaseModel):
     episodes: list[_Episode] = Field(min_length=1)
-
-
-class _ScoresFile(BaseModel):
-    robot: str
-    split: str
-    domain: str
-    rollouts: list[_Rollout]
 
 
 @dataclass(frozen=True)
@@ -69,10 +51,15 @@ class Job:
 
     def results(self) -> dict[str, dict[str, Any]]:
         """What a report needs: of `evaluate` under `OFFLINE`, and of `rollout` by domain."""
-        return {
-            test: _read(path, None if test == OFFLINE else self.simulator)
-            for test, path in self._files().items()
-        }
+        found = {}
+        for test, path in self._files().items():
+            if self.simulator and test != OFFLINE:
+                from egoverse.sim import read_scores
+
+                found[test] = read_scores(path.parent, range(self.simulator.rollouts))
+            else:
+                found[test] = _read_offline(path)
+        return found
 
     def __call__(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -90,11 +77,11 @@ class Job:
         if self.offline:
             files[OFFLINE] = self.folder / f"offline-{self.offline.name}.json"
         if test := self.simulator:
-            from egoverse.sim import VERSION
+            from egoverse.sim import SCORES, VERSION
 
             name = digest(VERSION, test.task, test.rollouts)[:8]
             for domain in test.domains:
-                files[domain] = self.folder / f"{test.split}-{domain}-{name}" / "scores.json"
+                files[domain] = self.folder / f"{test.split}-{domain}-{name}" / SCORES
         return files
 
     def _train(self) -> None:
@@ -118,21 +105,19 @@ class Job:
         expert = self.folder.with_name(f"expert-{robot}") / out.name
         expert.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(expert / ".lock"):
-            if not (expert / "scores.json").exists():
+            if not (expert / sim.SCORES).exists():
                 sim.rollout(None, trials, expert, robot=robot)
-        rows = _read(expert / "scores.json", test)["rollouts"]
+        rows = sim.read_scores(expert, range(test.rollouts))["rollouts"]
         possible = [row["possible"] for row in rows]
         sim.rollout(self.folder, trials, out, robot=robot, videos=_VIDEOS, possible=possible)
 
 
-def _read(path: Path, test: Rollouts | None) -> dict[str, Any]:
-    """The scores of these rollouts or, with none, of held-out episodes."""
+def _read_offline(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         text = file.read(_MAX_RESULT_BYTES)
-    with suppress(ValueError):
-        if test is None:
-            return _OfflineFile.model_validate_json(text).model_dump()
-        scores = _ScoresFile.model_validate_json(text)
-        if [row.seed for row in scores.rollouts] == list(range(test.rollouts)):
-            return scores.model_dump()
-    raise DataError(f"{path} is damaged; delete it, and the same command makes it again")
+    try:
+        return _OfflineFile.model_validate_json(text).model_dump()
+    except ValueError:
+        raise DataError(
+            f"{path} is damaged; delete it, and the same command makes it again"
+        ) from None
