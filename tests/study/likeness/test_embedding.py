@@ -112,6 +112,19 @@ def test_a_policys_map_has_the_tokens_that_its_decoder_gets(folder, cli, tmp_pat
     assert not list(db.stores.own.list(maps.MAPS))
 
 
+def test_a_policys_map_knows_its_pretraining_and_a_folders_names(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(f"{embed.__module__}._layout", lambda apart, _: apart[:, :2])
+    add(folder, db := EgoDB())
+    init = None
+    for scene in ("lab", "kitchen"):
+        select(db, {"operator": scene}).save(pin := tmp_path / f"{scene}.json")
+        init = str(train(tiny.config(dataset={"source": str(pin)}, init=init), tmp_path / scene))
+    found = embed([select(folder)], Contexts(init), ["training"])
+    sizes = {group.name: group.episodes for group in found.groupings["training"].groups}
+    assert sizes == {"demonstrators trained on": 6, "new demonstrators": 3}
+    assert found.trained_on == select(db, {"lab": "one"}).column("episode_hash").tolist()
+
+
 @pytest.fixture
 def episode(tmp_path):
     path, rng = tmp_path / "e.zarr", np.random.default_rng(0)

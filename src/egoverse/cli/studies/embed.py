@@ -6,6 +6,7 @@ import click
 
 from egoverse.cli.filters import where_option
 from egoverse.cli.output import json_option, print_json, print_table
+from egoverse.paths import user_path
 
 
 @click.command("embed")
@@ -60,7 +61,7 @@ def command(
         chosen = features.own_people()
     else:
         chosen = [select(sources[0] if sources else None, filters)]
-    out.mkdir(parents=True, exist_ok=True)
+    (out := user_path(out)).mkdir(parents=True, exist_ok=True)
     found = embed(chosen, features, **options)
     write_report(found, out)
     if share is not None:

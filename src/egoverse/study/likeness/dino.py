@@ -100,9 +100,8 @@ def _config(folder: Path, size: int) -> Any:
     if not str(kind := values.get("model_type")).startswith(("dinov2", "dinov3_vit")):
         raise ValueError(f"its model_type is {kind}")
     too_large = ValueError(f"{_CONFIG} describes a larger model than its weights hold")
-    if values.get("num_hidden_layers", 0) > len(stored) or values.get("num_labels", 0) > sum(
-        stored
-    ):
+    layers, labels = values.get("num_hidden_layers", 0), values.get("num_labels", 0)
+    if layers > len(stored) or labels > sum(stored):
         raise too_large
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     with torch.device("meta"):

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from egoverse.db import Selection, maps
+from egoverse.db import EgoDB, Selection, maps
 from egoverse.embodiments import Embodiment
 from egoverse.errors import DataError, UsageError, check_choice
 from egoverse.extras import needs_extra
 from egoverse.progress import progress
+from egoverse.study import demonstrators
 from egoverse.study.likeness import measures
 from egoverse.study.likeness.cache import Arrays
 from egoverse.study.likeness.features import Contexts, Pictures
@@ -63,10 +64,10 @@ def embed(
         check_choice("grouping", name, [g for g in GROUPINGS if of_policy or g != "training"])
     if every < 1 or not MIN_POINTS <= points <= MAX_POINTS:
         raise UsageError(f"every must be from 1, and points from {MIN_POINTS} to {MAX_POINTS:,}")
-    trained_on = features.trained_on() if isinstance(features, Contexts) else []
-    learnt = {id for pin in trained_on for id in pin.column("episode_hash")}
-    sample = _sample(_members(sources, trained_on), by[0], every, points, seed)
-    check(learnt | {member.id for member, _ in sample})
+    learnt = features.trained_on() if isinstance(features, Contexts) else {}
+    teachers = sorted(set(learnt.values())) if "training" in by else []
+    sample = _sample(_members(sources, teachers), by[0], every, points, seed)
+    check({*learnt, *(member.id for member, _ in sample)})
     members, found = _features(sample, features)
     counts = [len(arrays["frames"]) for arrays in found]
     if sum(counts) < MIN_POINTS:
@@ -108,16 +109,16 @@ def _features(
 
 
 def _members(
-    sources: Mapping[str, Selection] | Sequence[Selection], trained_on: list[Selection]
+    sources: Mapping[str, Selection] | Sequence[Selection], teachers: list[str]
 ) -> list[_Member]:
-    known = {name for pin in trained_on for name in pin.column("operator")}
     named = sources.items() if isinstance(sources, Mapping) else [("", s) for s in sources]
     members = []
     for source, selection in named:
+        known = demonstrators.among(selection.column("operator").tolist(), teachers, EgoDB())
         columns = map(selection.column, ("operator", "scene", "task", "lab", "embodiment"))
         for index, (person, scene, task, lab, name) in enumerate(zip(*columns, strict=True)):
             family = Embodiment.parse(name).family
-            training = "demonstrators trained on" if person in known else "new demonstrators"
+            training = "demonstrators trained on" if known[index] else "new demonstrators"
             origin = source or ", ".join(filter(None, (family, lab)))
             values = (origin, person, person and training, scene, task, lab, family)
             labels = {key: value or _UNKNOWN for key, value in zip(GROUPINGS, values, strict=True)}

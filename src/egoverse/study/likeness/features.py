@@ -1,12 +1,14 @@
 """The two kinds of features that a map can show, for every so many frames of an episode."""
 
-import hashlib
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import sqlalchemy as sa
 
-from egoverse.db import Selection
+from egoverse.db import EgoDB, Selection
+from egoverse.db.catalog import rows_of
+from egoverse.db.tables import episodes
 from egoverse.embodiments import HUMAN, Embodiment
 from egoverse.episode import Episode
 from egoverse.errors import UsageError
@@ -18,7 +20,6 @@ from egoverse.study.likeness.dino import Dino
 with needs_extra("study"):
     from egoverse.policy.checkpoint import Checkpoint
     from egoverse.policy.inference import Policy
-    from egoverse.policy.run_folder import WEIGHTS
 
 _BATCH = 32
 
@@ -46,14 +47,13 @@ class Contexts:
 
     def __init__(self, run: str | Path) -> None:
         self.checkpoint = Checkpoint.open(run)
-        with (self.checkpoint.folder / WEIGHTS).open("rb") as file:
-            self._key = hashlib.file_digest(file, "sha256").hexdigest()
+        self._key = self.checkpoint.weights_digest()
         tokens = self.checkpoint.config.model.trunk.context_tokens
         self.title = f"A policy's {tokens} context tokens"
 
     @cached_property
     def _policy(self) -> Policy:
-        return Policy.load(self.checkpoint.folder, exact=True)
+        return Policy.of(self.checkpoint, exact=True)
 
     def own_people(self) -> list[Selection]:
         """The run's human episodes, on both sides of its split."""
@@ -63,9 +63,18 @@ class Contexts:
         pins = (self.checkpoint.selection(n, side) for n in names for side in ("train", "valid"))
         return [pin for pin in pins if pin is not None]
 
-    def trained_on(self) -> list[Selection]:
-        pins = (self.checkpoint.selection(spec.name, "train") for spec in self.checkpoint.specs)
-        return [pin for pin in pins if pin is not None]
+    def trained_on(self) -> dict[str, str]:
+        """Each episode's demonstrator. Those of pretraining count if the catalog has them."""
+        found: dict[str, str] = {}
+        if self.checkpoint.config.init:
+            ids, e = sorted(set().union(*self.checkpoint.trained_on.values())), episodes.c
+            live = sa.select(e.episode_hash, e.operator).where(~e.is_deleted)
+            with EgoDB().read_about(ids) as connection:
+                found = {row[0]: row[1] for row in rows_of(connection, live, e.episode_hash, ids)}
+        for spec in self.checkpoint.specs:
+            if (pin := self.checkpoint.selection(spec.name, "train")) is not None:
+                found.update(zip(pin.column("episode_hash"), pin.column("operator"), strict=True))
+        return found
 
     def of(self, selection: Selection, index: int, step: int) -> Arrays:
         """As for `Pictures`. A frame without any hand or tool is left out."""
