@@ -7,7 +7,7 @@ import pytest
 
 from egoverse.study import charts
 from egoverse.study.spreadsheets import write_csv
-from egoverse.study.statistics import Estimate
+from egoverse.study.statistics import Estimate, mean_interval
 
 ODD = "</svg><b>$_x$ & 日本"
 
@@ -43,6 +43,11 @@ def test_bars_and_intervals_are_to_scale():
     chart = parse(charts.bars({"g": {"a": Estimate(0.6, 0.5, 0.8), "b": 0.2}}, "Score", top=1))
     (first,), (second,) = heights(chart, "--c1"), heights(chart, "--c2")
     assert (second / first, max(heights(chart, "--ink")) / first) == pytest.approx((1 / 3, 1 / 2))
+
+
+def test_equal_scores_whose_mean_rounds_past_them_are_drawn():
+    estimate = mean_interval([11 / 10] * 20)
+    assert heights(parse(charts.bars({"g": {"a": estimate}}, "Score")), "--c1")
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")

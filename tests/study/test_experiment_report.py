@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from egoverse.errors import DataError
 from egoverse.study.experiments.design import Design
 from egoverse.study.experiments.jobs import OFFLINE
 from egoverse.study.experiments.plan import Run
 from egoverse.study.experiments.report import write_report
+from egoverse.study.experiments.results import summarise
 
 ODD = "</table><b>=1 & $_x$"
 
@@ -55,6 +57,16 @@ def test_a_lower_error_is_better_and_names_stay_text(tmp_path, levels, expected)
     text = page(tmp_path, {name: {"p": {}} for name in ("a", ODD, "c", "d")}, levels)
     assert verdicts(text) == expected
     assert "&lt;/table&gt;&lt;b&gt;=1" in text and "<b>" not in text
+
+
+def test_scores_of_other_episodes_are_never_paired():
+    rows = [
+        {"cell": cell, "training_seed": 0, "episode": episode, "avg_mse": 1}
+        for cell, episodes in (("a", "xy"), ("b", "xz"))
+        for episode in episodes
+    ]
+    with pytest.raises(DataError, match="scored on different episodes"):
+        summarise([], "a", OFFLINE, rows)
 
 
 def test_two_grids_over_the_same_settings_are_both_drawn(tmp_path):

@@ -176,7 +176,9 @@ def _columns(values: Sequence[Value]) -> np.ndarray:
     rows = [
         (v.value, v.low, v.high) if isinstance(v, Estimate) else (v, None, None) for v in values
     ]
-    return np.array(rows, float).reshape(-1, 3).T
+    mean, low, high = np.array(rows, float).reshape(-1, 3).T
+    # The mean of equal scores can round past them, and Matplotlib refuses a negative whisker.
+    return np.array([mean, np.minimum(low, mean), np.maximum(high, mean)])
 
 
 def _whisker(colour: str) -> dict:

@@ -151,6 +151,8 @@ class Design(Config):
                 continue
             given = {pool: dict(draw or {}) for pool, draw in draws.items()}
             axes = [(p, k) for p, draw in given.items() for k in draw if isinstance(draw[k], list)]
+            if empty := [f"{pool}.{key}" for pool, key in axes if not given[pool][key]]:
+                raise UsageError(f"cells.{group}.{empty[0]}: the list is empty")
             for values in itertools.product(*(given[pool][key] for pool, key in axes)):
                 cells.append(_cell(group, given, dict(zip(axes, values, strict=True))))
                 if len(cells) > MAX_CELLS:

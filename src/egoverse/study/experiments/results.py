@@ -47,15 +47,15 @@ def summarise(cells: Sequence[Cell], baseline: str, test: str, rows: list[Row]) 
     tables: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         tables[row["cell"]][row["training_seed"]].append(row)
-    if len({len(seed) for seeds in tables.values() for seed in seeds.values()}) > 1:
+    runs = [seed for seeds in tables.values() for seed in seeds.values()]
+    if not bounded and len({tuple(row["episode"] for row in run) for run in runs}) > 1:
         raise DataError("the runs were scored on different episodes; delete their offline-*.json")
     key = "points" if bounded else "avg_mse"
     scores = {
         name: np.array([[row[key] for row in seed] for seed in seeds.values()])
         for name, seeds in tables.items()
     }
-    first = tables[rows[0]["cell"]][rows[0]["training_seed"]]
-    options: Any = {"possible": [r["possible"] for r in first] if bounded else None}
+    options: Any = {"possible": [r["possible"] for r in runs[0]] if bounded else None}
     options["bounded"] = bounded
     others = [name for name in scores if name != baseline and baseline in scores]
     tests = [paired_test(scores[name], scores[baseline], **options) for name in others]
