@@ -37,10 +37,10 @@ def mean_interval(
     """
     raw = as_table(scores, bounded)
     table = normalise(raw, possible)
-    mean = float(table.mean())
+    values = table.mean(axis=0)
     limits = (0.0, max(1.0, float(table.max()))) if bounded else None
-    low, high = bounds(table.mean(axis=0), [table], limits)(ALPHA)
-    return Estimate(mean, low, high, table.shape[1], len(table))
+    low, high = bounds(values, [table], limits)(ALPHA)
+    return Estimate(float(values.mean()), low, high, table.shape[1], len(table))
 
 
 def as_table(scores: ArrayLike, bounded: bool) -> np.ndarray:
@@ -74,6 +74,7 @@ def bounds(
     """
     mean, (spread, freedom, noise) = float(values.mean()), _between_seeds(tables)
     floor, ceiling = limits or (-np.inf, np.inf)
+    floor, ceiling = min(floor, mean), max(ceiling, mean)  # a mean of equal scores may round past
 
     def at(alpha: float) -> tuple[float, float]:
         if len(values) < 2:

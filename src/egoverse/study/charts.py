@@ -176,9 +176,7 @@ def _columns(values: Sequence[Value]) -> np.ndarray:
     rows = [
         (v.value, v.low, v.high) if isinstance(v, Estimate) else (v, None, None) for v in values
     ]
-    mean, low, high = np.array(rows, float).reshape(-1, 3).T
-    # The mean of equal scores can round past them, and Matplotlib refuses a negative whisker.
-    return np.array([mean, np.minimum(low, mean), np.maximum(high, mean)])
+    return np.array(rows, float).reshape(-1, 3).T
 
 
 def _whisker(colour: str) -> dict:
