@@ -94,9 +94,11 @@ def test_the_front_camera_is_placed_as_in_training_or_the_difference_is_named(tm
 
     record(data / "earlier", nominal, 0.2)
     (data / "earlier/robot.zarr").rename(data / "earlier.zarr")
-    served = RobotPolicy.load(train(tiny.config(data=str(data), steps=1), tmp_path / "two"))
-    assert np.allclose(geometry(served.kinematics), geometry(Kinematics(measured)), atol=1e-4)
-    assert "differ in their calibration" in caplog.text
+    run = train(tiny.config(data=str(data), steps=1), tmp_path / "two")
+    with pytest.raises(UsageError, match=r"differ in their calibration.*--robot"):
+        RobotPolicy.load(run)
+    caplog.clear()
+    assert RobotPolicy.load(run, measured).robot == measured and not caplog.records
 
 
 def test_robot_c_co_trains_with_people_and_is_served_joint_commands(tmp_path):

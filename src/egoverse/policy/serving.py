@@ -142,13 +142,12 @@ def _as_trained(robot: RobotConfig, cameras: Sequence[FrontCamera]) -> RobotConf
         if side in robot.sides
     }
     placed = robot.model_copy(update={"calibration": measured})
-    if all(_near(*_shift(placed, camera)) for camera in cameras):
-        log.info("The front camera's pose is that of the training episodes")
-    else:
-        log.warning(
-            "the training episodes differ in their calibration, and this is the last one's; "
-            "name your robot's config with --robot"
+    if not all(_near(*_shift(placed, camera)) for camera in cameras):
+        raise UsageError(
+            "the training episodes differ in their calibration, so they do not say where your "
+            "front camera is; name your robot's config with --robot"
         )
+    log.info("The front camera's pose is that of the training episodes")
     return placed
 
 
