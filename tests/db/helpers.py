@@ -2,6 +2,7 @@
 
 import csv
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -118,12 +119,14 @@ def rerun_unshared(request, flag, first="true"):
         return False
     user = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
     enter = ["unshare", *user, flag, "bash", "-c", f'{first} && exec "$@"', "_"]
-    can = sys.platform == "linux" and subprocess.run([*enter, "true"]).returncode == 0
+    can = shutil.which("unshare") and subprocess.run([*enter, "true"]).returncode == 0
     require(can, f"cannot enter a namespace with unshare {flag}")
-    pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", request.node.nodeid]
-    inner = {**os.environ, "TEST_IS_UNSHARED": "1", "CI": "1"}
+    pytest = [sys.executable, "-m", "pytest", "-qrs", "-p", "no:cacheprovider", request.node.nodeid]
+    inner = {**os.environ, "TEST_IS_UNSHARED": "1"}
     run = subprocess.run(
         [*enter, *pytest], env=inner, cwd=request.config.rootpath, capture_output=True, text=True
     )
+    for line in run.stdout.splitlines():
+        require(not line.startswith("SKIPPED"), line.partition(": ")[2])
     assert run.returncode == 0 and "1 passed" in run.stdout, run.stdout[-6000:] + run.stderr[-2000:]
     return True

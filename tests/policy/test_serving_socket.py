@@ -330,12 +330,17 @@ def test_a_connection_that_takes_no_more_bytes_counts_as_lost(server):
             client.__exit__()
 
 
-def test_check_and_run_from_the_command_line(cli, server, tmp_path):
+def test_check_and_run_from_the_command_line(cli, server, tmp_path, monkeypatch):
+    def ask_and_wait(client, observation, ask=RemotePolicy.request):
+        """The robot's clock stands still meanwhile, so no load makes a chunk late."""
+        ask(client, observation)
+        client._answer.result()
+
+    monkeypatch.setattr(RemotePolicy, "request", ask_and_wait)
     file = write_config(tmp_path / "robot.yaml", CONFIG, IdealRobot)
     args = "robot", "check", file, "--server", server.url, "--out", tmp_path / "seen.jpg"
     assert "policy's latency" in cli(*args, status=1).stdout
 
-    write_config(file, CONFIG, PatientRobot)
     args = "robot", "run", file, "--server", server.url, "--seconds", 6, "--out", tmp_path
     episode = open_episode(Path(cli(*args).stdout.strip()))
     assert episode.metadata.is_eval and len(episode) == 180
