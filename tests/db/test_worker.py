@@ -3,21 +3,26 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from egoverse import formats
-from egoverse.db import EgoDB, add, leases, select
+from egoverse.db import EgoDB, add, leases, select, uploads
 from egoverse.db.daemon import run_pass
 from egoverse.db.fsck import fsck
 from egoverse.db.leases import Leases
 from egoverse.db.processing import Fault, Job, run_job
 from egoverse.db.queue import reprocess, status
-from egoverse.db.runners import PoolRunner
+from egoverse.db.runners import PoolRunner, Runner
 from egoverse.db.withdrawing import withdraw
+from egoverse.errors import MissingExtraError
 from egoverse.formats import Unreadable, Waiting, robot_hdf5
+from egoverse.web.server import Server
+from egoverse.web.site import Site
 from tests.db.helpers import (
     assert_readable,
     fill,
@@ -119,6 +124,32 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_recorded(db, queued, monke
     assert run_pass(db) == {"failed": 1} and len(calls) == leases.MAX_FAULTS + 1
     assert reprocess(db, failed=True) == [queued]
     assert run_pass(db) == {"done": 1} and db.row(queued)["zarr_processing_error"] == ""
+
+
+@pytest.mark.parametrize("program", ["worker", "web"])
+def test_a_restart_takes_up_what_failed_for_a_missing_extra(
+    cli, embedded, tmp_path, monkeypatch, program
+):
+    def lacking(*_):
+        raise MissingExtraError("this needs an extra")
+
+    def stop(_seconds):
+        raise SystemExit
+
+    add(make_demo(tmp_path / "a.hdf5"), upload_only=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(formats, "convert", lacking)
+        assert run_pass(embedded)["failed"] == 1
+    if program == "worker":
+        monkeypatch.setattr("egoverse.db.runners.PoolRunner", lambda _: Runner())
+        monkeypatch.setattr("egoverse.cli.commands.worker.time", SimpleNamespace(sleep=stop))
+        cli("worker", "--every", 60)
+    else:
+        passed = threading.Event()
+        monkeypatch.setattr(uploads, "sweep", lambda _: passed.set())  # it follows the first pass
+        with Server(Site(embedded, converts=True)).in_background(Runner()):
+            passed.wait()
+    assert embedded.count({"status": "ready"}) == 1
 
 
 def test_a_lease_excludes_others_until_it_runs_out(db, queued, monkeypatch):

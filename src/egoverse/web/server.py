@@ -66,12 +66,13 @@ class Server:
             thread.join()
 
     def _work(self, runner: Runner) -> None:
-        site, next_sweep = self.site, 0.0
+        site, next_sweep, first = self.site, 0.0, True
         while not self._stopped.is_set():
             site.arrived.clear()
             try:
                 if site.converts:
-                    run_pass(site.db, runner, eager=False)
+                    run_pass(site.db, runner, eager=first)  # a missing extra may be here now
+                    first = False
                 if time.monotonic() > next_sweep:
                     uploads.sweep(site.db)
                     next_sweep = time.monotonic() + _SWEEP_S

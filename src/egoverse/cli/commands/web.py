@@ -66,7 +66,7 @@ def command(
         if not _is_loopback(host):
             click.echo("Warning: tokens travel unencrypted; put an HTTPS proxy in front.", err=True)
         if site.converts and not find_spec("gtsam"):
-            click.echo("Warning: uploaded videos wait until the 'track' extra is here.", err=True)
+            click.echo("Warning: videos wait for a restart with the 'track' extra.", err=True)
         click.echo(
             f"Serving {site.folder or site.db}. This link logs you in as its owner:", err=True
         )

@@ -40,11 +40,12 @@ def command(
     click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
     if every:
         click.echo(f"Looking for work in {db} and {db.stores.root} every {every:g} s", err=True)
+    first = True  # what held jobs up, such as a missing extra, may have been mended
     while True:
         try:
             runner = RayRunner(ray, workers) if ray else PoolRunner(workers or usable_cores())
             with closing(runner):
-                counts = run_pass(db, runner, eager=not every)
+                counts, first = run_pass(db, runner, eager=first), False
             if as_json:
                 print_json(counts)
             elif counts or not every:
