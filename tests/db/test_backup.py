@@ -9,7 +9,9 @@ import pytest
 from egoverse.db import EgoDB, access, add, backup, select, tables
 from egoverse.db.backup import back_up, restore
 from egoverse.db.daemon import run_pass
+from egoverse.db.editing import publish
 from egoverse.db.fsck import fsck
+from egoverse.db.views import View
 from egoverse.db.withdrawing import withdraw
 from egoverse.errors import EgoVerseError, UsageError
 from tests.db.helpers import (
@@ -99,6 +101,39 @@ def test_a_store_that_outlives_its_catalog(cli, db, to, tmp_path, request, monke
     assert ids(select(pin)) == ids(select(db, {"task": "later", "operator": "Bo"})) == ids(select())
     assert keys(db) == before and not fsck(db, deep=True) and not access.identify(db, token)
     assert "was withdrawn" in add(gone, operator="Bo")[0].message
+
+
+def test_no_restore_gives_a_right_back(cli, db, to, tmp_path, request, monkeypatch):
+    def rights(db):
+        held = {(row["user_name"], row["lab"]) for row in access.list_roles(db, access.OWNER)}
+        return held, [row["episode_hash"] for row in db.rows({"published": True})]
+
+    fill(db, [{"lab": lab} for lab in "aabbbc"])
+    owner, given = View(db, access.OWNER), [("eve", "a"), ("eve", "b"), ("bo", "a"), ("cy", "a")]
+    for user, lab in given:
+        access.set_role(db, access.OWNER, user, lab, "contributor")
+    publish(owner, {}, True)
+    publish(owner, {"lab": "c"}, False)  # the backup knows this, and what came of it
+    publish(owner, {"lab": "c"}, True)
+    back_up(db, to)
+    for (user, lab), role in zip(given[1:], (None, "viewer", "admin"), strict=True):
+        access.set_role(db, access.OWNER, user, lab, role)
+    publish(owner, {"episode_hash": "e0000"}, False)
+    publish(owner, {"episode_hash": ["e0002", "e0003"]}, False)
+    assert not fsck(db)
+    expected = {("eve", "a"), ("cy", "a")}, ["e0001", "e0005"]
+
+    with closing(EgoDB(tmp_path / "both lost")) as new:
+        restore(to, new)
+        assert rights(new) == expected and not fsck(new)
+    shutil.rmtree(to / "store/private/ledger")  # the store's own is enough
+    db = lose_catalog(db, request, monkeypatch)
+    said = cli("restore", to).stderr
+    assert "bo has no role in 'a'" in said and "all of 'b' is private" in said
+    assert rights(db) == expected and not fsck(db)
+    access.set_role(db, access.OWNER, "bo", "a", "viewer")
+    cli("restore", to)
+    assert ("bo", "a") in rights(db)[0]
 
 
 def test_a_catalog_restored_by_other_means_learns_of_later_withdrawals(cli, embedded, tmp_path):

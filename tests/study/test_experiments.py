@@ -1,4 +1,5 @@
 import csv
+import glob
 import json
 import shutil
 import signal
@@ -254,7 +255,8 @@ def test_workers_end_with_a_killed_study_which_then_goes_on(cli, config, tmp_pat
     out, path = tmp_path / "out", config(seeds=1, train={"steps": 40, "save_minutes": 0})
     command = [sys.executable, "-m", "egoverse", "study", "run", path, "--out", out, "--workers=2"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while not list(out.glob("runs/*/**/*.safetensors")):
+        # Unlike pathlib, `glob` passes over a folder that is renamed meanwhile.
+        while not glob.glob("runs/*/**/*.safetensors", root_dir=out, recursive=True):  # noqa: PTH207
             assert process.poll() is None
             time.sleep(0.02)
         workers = psutil.Process(process.pid).children()

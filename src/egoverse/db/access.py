@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from egoverse.db import ledger, rows
+from egoverse.db import ledger, narrowing, rows
 from egoverse.db.egodb import EgoDB, iso_time
 from egoverse.db.tables import changes, roles, tokens
 from egoverse.errors import UsageError, check_choice, nearest
@@ -98,20 +98,22 @@ def set_role(db: EgoDB, by: User, name: str, lab: str, role: str | None) -> None
         raise UsageError(f"the name {name!r} stands for whoever runs the server")
     by.require("admin", lab)
 
-    def change(connection: sa.Connection) -> None:
+    def change(connection: sa.Connection) -> ledger.Entries:
         theirs = roles.c.user_name == name
-        had = connection.execute(roles.delete().where(theirs, roles.c.lab == lab)).rowcount
+        had = connection.scalar(sa.select(roles.c.role).where(theirs, roles.c.lab == lab))
+        connection.execute(roles.delete().where(theirs, roles.c.lab == lab))
+        lowered = had and role not in ROLES[ROLES.index(had) :]
+        lost = narrowing.record(connection, "role", name, lab) if lowered else {}
         if role:
             connection.execute(roles.insert(), {"user_name": name, "lab": lab, "role": role})
         elif not had:
             raise NotFoundError(f"{name!r} has no role in {lab!r}")
         elif not connection.scalar(sa.select(sa.exists().where(theirs))):
-            _revoke(connection, tokens.c.user_name == name)
+            lost |= _revoke(connection, tokens.c.user_name == name)
         record(connection, by, f"made {role}" if role else "removed", lab, name)
+        return lost
 
-    db.catalog.write(change)
-    if not role:
-        ledger.note_revocations(db)
+    ledger.spread(db, db.catalog.write(change))
 
 
 def list_roles(db: EgoDB, by: User) -> list[dict[str, Any]]:
@@ -170,7 +172,7 @@ def revoke_token(db: EgoDB, by: User, id: str) -> None:
                 record(connection, by, f"revoked token {id}", lab, token["user_name"])
 
     db.catalog.write(change)
-    ledger.note_revocations(db)
+    ledger.spread(db, ledger.revoked([id]))
 
 
 def read_log(db: EgoDB, by: User, limit: int, before: int | None = None) -> list[dict[str, Any]]:
@@ -188,9 +190,11 @@ def _alike(by: User, token: sa.Row) -> bool:
     return bool(token.user_name == by.name and tuple(token.within or ()) == by.within)
 
 
-def _revoke(connection: sa.Connection, which: sa.ColumnElement[bool]) -> int:
-    live = tokens.update().where(which, tokens.c.revoked_at.is_(None))
-    return connection.execute(live, {"revoked_at": datetime.now(UTC)}).rowcount
+def _revoke(connection: sa.Connection, which: sa.ColumnElement[bool]) -> ledger.Entries:
+    live = which & tokens.c.revoked_at.is_(None)
+    ids = connection.scalars(sa.select(tokens.c.id).where(live)).all()
+    connection.execute(tokens.update().where(live), {"revoked_at": datetime.now(UTC)})
+    return ledger.revoked(ids)
 
 
 def _name(what: str, text: str) -> str:

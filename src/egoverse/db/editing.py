@@ -13,7 +13,7 @@ import pydantic
 import sqlalchemy as sa
 
 from egoverse.config import Config
-from egoverse.db import access, records, respan, revising, rows
+from egoverse.db import access, ledger, narrowing, records, respan, revising, rows
 from egoverse.db.details import Details
 from egoverse.db.egodb import iso_time
 from egoverse.db.filters import LISTED, Filters, Where
@@ -74,7 +74,8 @@ def publish(view: View, filters: Filters, published: bool) -> int:
     if access.EVERY_LAB not in labs:
         wanted &= e.lab.in_(labs)
 
-    def change(connection: sa.Connection) -> int:
+    def change(connection: sa.Connection) -> tuple[int, ledger.Entries]:
+        hidden: ledger.Entries = {}
         by_lab = sa.select(e.lab, sa.func.count(), sa.func.min(e.episode_hash)).group_by(e.lab)
         found = connection.execute(by_lab.where(wanted)).all()
         values = {"published": published, "updated_at": datetime.now(UTC)}
@@ -82,9 +83,15 @@ def publish(view: View, filters: Filters, published: bool) -> int:
         for lab, count, first in found:
             subject = first if count == 1 else f"{count:,} episodes from {first} on"
             access.record(connection, user, "published" if published else "hid", lab, subject)
-        return sum(count for _, count, _ in found)
+            if not published and count == 1:
+                hidden |= narrowing.record(connection, "episode", first)
+            elif not published:
+                hidden |= narrowing.record(connection, "lab", lab)
+        return sum(count for _, count, _ in found), hidden
 
-    return view.whole.catalog.write(change)
+    changed, hidden = view.whole.catalog.write(change)
+    ledger.spread(view.whole, hidden)
+    return changed
 
 
 def _attempt(view: View, row: rows.Row, change: Edit) -> int | None:

@@ -54,7 +54,7 @@ def fsck(db: EgoDB, *, deep: bool = False, imported: bool = False) -> list[Probl
     problems = [
         Problem("forgotten", name * (kind == "episode"), name, f"the catalog lacks its {what}")
         for kind, name in ledger.missed(db)
-        for what in ["revocation" if kind == "token" else "withdrawal"]
+        for what in ["withdrawal" if kind in ("episode", "operator") else "revocation"]
     ]
     with ThreadPoolExecutor(_THREADS) as pool:
         problems += [*_check_revisions(db, deep, pool), *_check_raw(db, deep, pool)]

@@ -1,11 +1,11 @@
-"""Withdrawals and revoked tokens, noted outside the catalog so that no restore undoes them.
+"""Withdrawals and rights taken away, noted outside the catalog so that no restore undoes them.
 
 The notes lie in the store and in each backup, and hold no name: only ids and hashes.
 """
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,19 +23,32 @@ log = logging.getLogger(__name__)
 LEDGER, VERSION = "private/ledger", 1
 BACKUP = "backup "
 """With a folder after it, the name of the fact that says when it last got a backup."""
+NARROWED = "narrowed"
 _MAX_BYTES = 128 << 20
 
 Entries = dict[tuple[str, str], tuple[str, str]]
-"""By kind (`episode`, `operator` or `token`) and name: an episode's content hash and source."""
+"""By kind (`episode`, `operator`, `token` or `NARROWED`) and name: an episode's content hash and
+source, or what was narrowed."""
 
 
 def in_catalog(db: EgoDB) -> Entries:
     w, e = withdrawals.c, episodes.c
     withdrawn = sa.select(w.kind, w.name, e.content_hash, e.source)
     withdrawn = withdrawn.outerjoin(episodes, e.episode_hash == w.name)
-    revoked = sa.select(tokens.c.id).where(tokens.c.revoked_at.is_not(None))
+    ended = sa.select(tokens.c.id).where(tokens.c.revoked_at.is_not(None))
     found = {(k, n): (c or "", s or "") for k, n, c, s in db.catalog.rows(withdrawn)}
-    return found | {("token", id): ("", "") for (id,) in db.catalog.rows(revoked)}
+    found |= revoked(id for (id,) in db.catalog.rows(ended))
+    with db.catalog.read() as connection:
+        return found | narrowed(connection)
+
+
+def revoked(token_ids: Iterable[str]) -> Entries:
+    return {("token", id): ("", "") for id in token_ids}
+
+
+def narrowed(connection: sa.Connection) -> Entries:
+    found = connection.execute(facts.select().where(facts.c.name.startswith(f"{NARROWED} ")))
+    return {(NARROWED, name.split()[1]): tuple(json.loads(value)) for name, value in found}
 
 
 def in_store(store: Store) -> Entries:
@@ -60,19 +73,17 @@ def note(store: Store, entries: Entries) -> None:
         with suppress(DataError):
             for key, _ in _read(store, meta["path"]):
                 new.pop(key, None)
-    if lines := sorted([*key, *value] for key, value in new.items()):
-        name = f"{LEDGER}/{digest_of(lines)[:32]}.json"
-        store.put(name, json.dumps({"version": VERSION, "entries": lines}).encode())
-        store.flush([name])
+    _write(store, new)
 
 
-def note_revocations(db: EgoDB) -> None:
-    """A token is revoked even while the store is down."""
+def spread(db: EgoDB, entries: Entries) -> None:
+    """Note new entries in the store and the backups. A right goes even while the store is down."""
+    if not entries:
+        return
     try:
         db.check_store()
-        entries = in_catalog(db)
         for holder in (db, *filter(None, backups(db).values())):
-            note(holder.stores.own, entries)
+            _write(holder.stores.own, entries)
     except (EgoVerseError, OSError) as error:
         log.warning("until the next 'egoverse backup', a restore would undo this: %s", error)
 
@@ -93,6 +104,13 @@ def backups(db: EgoDB) -> dict[str, EgoDB | None]:
             if Path(folder, "store", CATALOG_ID).read_text(errors="replace") == id:
                 found[folder] = EgoDB(folder, create=False)
     return found
+
+
+def _write(store: Store, entries: Entries) -> None:
+    if lines := sorted([*key, *value] for key, value in entries.items()):
+        name = f"{LEDGER}/{digest_of(lines)[:32]}.json"
+        store.put(name, json.dumps({"version": VERSION, "entries": lines}).encode())
+        store.flush([name])
 
 
 def _read(store: Store, key: str) -> Iterator[tuple[tuple[str, str], tuple[str, str]]]:
