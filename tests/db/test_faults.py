@@ -170,7 +170,7 @@ def test_a_server_restarts_in_the_middle_of_a_job(served, tmp_path, monkeypatch,
 def test_minio_restarts_in_the_middle_of_a_download(served, minio, tmp_path, monkeypatch):
     (make_zarr(tmp_path / "a.zarr") / "large").write_bytes(random.Random(0).randbytes(40 << 20))
     add(tmp_path / "a.zarr")
-    stream, restarts = Store.stream_large, []
+    stream, restarts = Store.stream, []
 
     def crash_once(store, key, *args):
         for block in stream(store, key, *args):
@@ -178,7 +178,7 @@ def test_minio_restarts_in_the_middle_of_a_download(served, minio, tmp_path, mon
             if key.endswith("large") and not restarts:
                 restarts.append(restart(minio))
 
-    monkeypatch.setattr(Store, "stream_large", crash_once)
+    monkeypatch.setattr(Store, "stream", crash_once)
     try:
         assert not sync(served, tmp_path / "to").failed
     finally:

@@ -15,8 +15,6 @@ from egoverse.db.manifest import MAX_BYTES, Entry, Manifest, check_names, file_n
 from egoverse.db.store import Store
 from egoverse.errors import DataError
 
-_LARGE_BYTES = 2 << 20
-
 
 def read_manifest(store: Store, key: str, checksum: str) -> Manifest:
     return Manifest.parse(store.get(manifest_key(key), (0, MAX_BYTES)), checksum)
@@ -77,9 +75,7 @@ class Fetcher:
     def _checked(self, name: str) -> Iterator[Any]:
         key, entry = f"{self._key}/{name}", self.files[name]
         digest, size = xxhash.xxh3_128(), 0
-        is_large = entry.size > _LARGE_BYTES and isinstance(self._store, Store)
-        stream = self._store.stream_large if is_large else self._store.stream
-        for block in stream(key, entry.etag):
+        for block in self._store.stream(key, entry.etag):
             if self._stop.is_set():
                 raise InterruptedError
             if (size := size + len(block)) > entry.size:

@@ -11,10 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache, partial
-from http.client import HTTPException
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
-from urllib.request import Request, urlopen
 
 import obstore
 from obstore import exceptions
@@ -79,38 +77,18 @@ class Store:
         with self._explained(key):
             return obstore.head(self.client, key)["e_tag"] or ""
 
-    def stream(self, key: str, etag: str = "", start: int = 0) -> Iterator[Any]:
+    def stream(self, key: str, etag: str = "") -> Iterator[Any]:
         """An object's bytes, a block at a time; with `etag`, only if it is still that version."""
         if self.access is None:
             with self._open(key) as file:
-                file.seek(start)
                 yield from iter(partial(file.read, BLOCK_BYTES), b"")
             return
         with self._explained(key):
-            options = {"if_match": etag or None, "range": {"offset": start} if start else None}
-            result = self._ask(obstore.get, key, options={k: v for k, v in options.items() if v})
+            result = self._ask(obstore.get, key, options={"if_match": etag} if etag else {})
             if result.meta["size"] <= BLOCK_BYTES:
                 yield result.bytes()
             else:
                 yield from result.stream(BLOCK_BYTES)
-
-    def stream_large(self, key: str, etag: str = "") -> Iterator[Any]:
-        """`stream`, where each block is good only until the next.
-
-        Over plain HTTP, reading into one buffer takes under half of obstore's CPU time. obstore
-        takes over at any fault, as it tries again and says what is wrong.
-        """
-        done, buffer, patience = 0, memoryview(bytearray(BLOCK_BYTES)), faults.PATIENCE_S
-        if self.access and self.access.endpoint.startswith("http://"):
-            address = self.sign("GET", key, timedelta(hours=1))
-            request = Request(address, headers={"If-Match": etag} if etag else {})
-            with suppress(OSError, HTTPException), urlopen(request, None, patience) as answer:
-                while count := answer.readinto(buffer):
-                    done += count
-                    yield buffer[:count]
-                if not answer.length:
-                    return
-        yield from self.stream(key, etag, done)
 
     def head(self, key: str) -> "ObjectMeta | None":
         with suppress(FileNotFoundError), self._explained(key):
