@@ -9,7 +9,7 @@ import pytest
 from egoverse.db import EgoDB, access, add, backup, select, tables
 from egoverse.db.backup import back_up, restore
 from egoverse.db.daemon import run_pass
-from egoverse.db.editing import publish
+from egoverse.db.editing import Edit, edit, publish
 from egoverse.db.fsck import fsck
 from egoverse.db.views import View
 from egoverse.db.withdrawing import withdraw
@@ -108,7 +108,7 @@ def test_no_restore_gives_a_right_back(cli, db, to, tmp_path, request, monkeypat
         held = {(row["user_name"], row["lab"]) for row in access.list_roles(db, access.OWNER)}
         return held, [row["episode_hash"] for row in db.rows({"published": True})]
 
-    fill(db, [{"lab": lab} for lab in "aabbbc"])
+    fill(db, [{"lab": lab} for lab in "aabbbccc"])
     owner, given = View(db, access.OWNER), [("eve", "a"), ("eve", "b"), ("bo", "a"), ("cy", "a")]
     for user, lab in given:
         access.set_role(db, access.OWNER, user, lab, "contributor")
@@ -120,6 +120,8 @@ def test_no_restore_gives_a_right_back(cli, db, to, tmp_path, request, monkeypat
         access.set_role(db, access.OWNER, user, lab, role)
     publish(owner, {"episode_hash": "e0000"}, False)
     publish(owner, {"episode_hash": ["e0002", "e0003"]}, False)
+    edit(owner, "e0006", Edit.parse({"fields": {"lab": {"old": "c", "new": "b"}}}))
+    assert "private" not in cli("withdraw", "e0007", "--yes").stderr  # it rewrites the backup
     assert not fsck(db)
     expected = {("eve", "a"), ("cy", "a")}, ["e0001", "e0005"]
 
@@ -139,13 +141,16 @@ def test_no_restore_gives_a_right_back(cli, db, to, tmp_path, request, monkeypat
 def test_a_catalog_restored_by_other_means_learns_of_later_withdrawals(cli, embedded, tmp_path):
     fill(embedded, [{"operator": "Ada"}, {}])
     embedded.check_store()
+    access.set_role(embedded, access.OWNER, "eve", "rl2", "admin")
     with embedded.catalog.read() as connection:
         connection.exec_driver_sql("VACUUM INTO ?", (str(tmp_path / "dump"),))
+    access.set_role(embedded, access.OWNER, "eve", "rl2", None)
     withdraw(embedded, operator="Ada")
     embedded.close()
     shutil.copy(tmp_path / "dump", embedded.home / "catalog.sqlite")
     assert "forgotten" in cli("fsck", "--repair", status=1).stdout
     assert ids(select()) == ["e0001"] and not fsck(embedded)
+    assert not access.list_roles(embedded, access.OWNER)
 
 
 def test_a_store_alone_fills_an_empty_catalog(cli, embedded, tmp_path, request, monkeypatch):

@@ -12,7 +12,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from egoverse.atomic import atomic
-from egoverse.db import fsck, holding, ledger, receipts, withdrawing
+from egoverse.db import fsck, holding, ledger, narrowing, receipts, withdrawing
 from egoverse.db.bundles import BUNDLES
 from egoverse.db.catalog import fact, rows_of
 from egoverse.db.copying import copy_object, copy_objects, copy_rows
@@ -101,6 +101,7 @@ def restore(source: str | os.PathLike[str], db: EgoDB, *, verify: bool = False) 
         def load(connection: sa.Connection) -> None:
             copy_rows(old.catalog, connection)
             withdrawing.take_in(later, connection)
+            narrowing.repeat(later, connection)
 
         def copy(again: set[str]) -> None:
             _copy_files(old, db, again, report)

@@ -118,6 +118,10 @@ def _attempt(view: View, row: rows.Row, change: Edit) -> int | None:
     revision = view.whole.catalog.write(commit)
     if revision is None and view.whole.row(row["episode_hash"])["is_deleted"]:  # since the copy
         view.stores.own.delete_below(f"{EPISODES}/{row['episode_hash']}")
+    if revision and "lab" in values and row["published"]:
+        # A restore would take it back to its old lab, out of reach of what the new one hides.
+        id, db = row["episode_hash"], view.whole
+        ledger.spread(db, db.catalog.write(lambda c: narrowing.record(c, "episode", id)))
     return revision
 
 

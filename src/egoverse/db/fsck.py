@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 import sqlalchemy as sa
 
-from egoverse.db import inbox, ledger, receipts, records, withdrawing
+from egoverse.db import inbox, ledger, narrowing, receipts, records, withdrawing
 from egoverse.db.bundles import BUNDLES, RAW, Bundle
 from egoverse.db.egodb import EgoDB
 from egoverse.db.fetching import expected_files, read_manifest
@@ -73,6 +73,7 @@ def repair(db: EgoDB, problems: Collection[Problem]) -> None:
     """Finish withdrawals, register strays, and redo or set aside damaged episodes."""
     if any(problem.kind in ("forgotten", "not erased") for problem in problems):
         withdrawing.replay(db)
+        db.catalog.write(partial(narrowing.repeat, ledger.missed(db)))
     for problem in progress(problems, "Repairing"):
         if problem.kind in ("damaged", "raw damaged"):
             db.catalog.write(partial(_set_aside, problem))

@@ -78,14 +78,13 @@ def note(store: Store, entries: Entries) -> None:
 
 def spread(db: EgoDB, entries: Entries) -> None:
     """Note new entries in the store and the backups. A right goes even while the store is down."""
-    if not entries:
-        return
-    try:
-        db.check_store()
-        for holder in (db, *filter(None, backups(db).values())):
+    for holder in (db, *filter(None, backups(db).values())) if entries else ():
+        try:
+            if holder is db:
+                db.check_store()
             _write(holder.stores.own, entries)
-    except (EgoVerseError, OSError) as error:
-        log.warning("until the next 'egoverse backup', a restore would undo this: %s", error)
+        except (EgoVerseError, OSError) as error:
+            log.warning("until the next 'egoverse backup', a restore may undo this: %s", error)
 
 
 def backup_times(db: EgoDB) -> dict[str, str]:

@@ -28,7 +28,7 @@ def record(
     return entries
 
 
-def repeat(connection: sa.Connection, entries: ledger.Entries) -> None:
+def repeat(entries: ledger.Entries, connection: sa.Connection) -> None:
     """The ledger has no detail, so a lowered role goes wholly, and a lab's episodes together."""
     known = ledger.narrowed(connection)
     new = {k: v for k, v in entries.items() if k[0] == ledger.NARROWED and k not in known}

@@ -10,7 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 from filelock import FileLock
 
-from egoverse.db import cached_frames, holding, inbox, ledger, maps, narrowing, records, uploads
+from egoverse.db import cached_frames, holding, inbox, ledger, maps, records, uploads
 from egoverse.db.bundles import Bundle
 from egoverse.db.catalog import insert_new, rows_of
 from egoverse.db.egodb import EgoDB
@@ -79,7 +79,7 @@ def withdraw(
 
 
 def replay(db: EgoDB) -> None:
-    """Bring a catalog that came from a backup up to its store's ledger."""
+    """Repeat the withdrawals and revocations that the store's ledger has and the catalog lacks."""
     if entries := ledger.missed(db):
         db.catalog.write(partial(take_in, entries))
     erase(db)
@@ -100,7 +100,6 @@ def take_in(entries: ledger.Entries, connection: sa.Connection) -> None:
     _mark(connection, named("episode"), named("operator"), "")
     live = tokens.update().where(tokens.c.id.in_(named("token")), tokens.c.revoked_at.is_(None))
     connection.execute(live, {"revoked_at": datetime.now(UTC)})
-    narrowing.repeat(connection, entries)
 
 
 def withdrawn_ids(db: EgoDB) -> set[str]:
