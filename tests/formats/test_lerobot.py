@@ -96,10 +96,8 @@ def people(tmp_path):
 @pytest.mark.parametrize("kind", ["lerobot-v3", "lerobot-v2.1"])
 def test_an_export_holds_the_loaders_values_and_comes_back(people, tmp_path, cli, kind):
     out = tmp_path / "out"
-    assert (
-        "use the column valid.action"
-        in cli("export", "--data", people, "--format", kind, "--out", out).stderr
-    )
+    said = cli("export", "--data", people, "--format", kind, "--out", out, "--keep-masked").stderr
+    assert "use the column valid.action" in said
     rows, info = table(out), json.loads((out / "meta/info.json").read_text())
     assert np.bincount(rows["episode_index"]).tolist() == [40, 31, 12, 18]
     assert (info["fps"], info["total_frames"], rows["index"].tolist()) == (
@@ -134,6 +132,28 @@ def test_an_export_holds_the_loaders_values_and_comes_back(people, tmp_path, cli
     assert back[1].embodiment.name == "human_right_arm"
     assert np.allclose(back[1].intrinsics(), source.intrinsics())
     assert abs(int(back[3].image(2)[0, 0, 0]) - 4 * 14) <= 3
+
+
+def test_frames_with_a_missing_value_are_cut_out(people, tmp_path, cli):
+    def lose_head(values):
+        values["obs_head_pose"][[0, 6, 8]] = np.nan
+
+    make_episode(people / "d.zarr", frames=12, seed=3, edit=lose_head)
+    out = tmp_path / "out"
+    said = cli("export", "--data", people, "--format", "lerobot-v3", "--out", out).stderr
+    assert "left out 19 of 143 frames" in said
+    notes = map(json.loads, (out / "meta/egoverse.jsonl").read_text().splitlines())
+    assert [(note["episode"], *note["frames"]) for note in notes] == [
+        *[("a", 0, 10), ("a", 25, 40), ("b", 0, 61)],
+        *[("c", 0, 12), ("c", 12, 30), ("d", 1, 6), ("d", 9, 12)],
+    ]
+    rows = table(out)
+    last = np.diff(rows["episode_index"], append=-1) != 0
+    both_hands = rows["episode_index"] != 2
+    assert rows["valid.observation.state"][both_hands].all()
+    assert rows["valid.action"][both_hands & ~last].all()
+    palms = open_episode(people / "a.zarr")["left.obs_ee_pose"]
+    assert np.allclose(rows["signals.left.obs_ee_pose"][10:25], palms[25:], atol=1e-6)
 
 
 def test_a_robot_exports_its_commands(tmp_path):
@@ -231,11 +251,15 @@ def test_frames_are_found_by_timestamp_in_a_faster_video(tmp_path, convert):
     assert [number_of(back.image(frame)) for frame in range(10)] == list(range(0, 30, 3))
 
 
-def test_a_person_without_a_head_pose_is_masked_and_moves_no_other(tmp_path):
+def test_a_person_without_a_head_pose_is_left_out_or_masked_and_moves_no_other(tmp_path):
     whole = open_episode(make_episode(tmp_path / "a.zarr", frames=5))
     headless = make_episode(tmp_path / "b.zarr", frames=5, edit=lambda v: v.pop("obs_head_pose"))
     export_lerobot([whole], tmp_path / "alone")
-    export_lerobot([whole, open_episode(headless)], tmp_path / "both")
+    export_lerobot([whole, open_episode(headless)], tmp_path / "one")
+    assert len(table(tmp_path / "one")["index"]) == 5
+    with pytest.raises(UsageError, match=r"every frame lacks .* --keep-masked"):
+        export_lerobot([open_episode(headless)], tmp_path / "none")
+    export_lerobot([whole, open_episode(headless)], tmp_path / "both", keep_masked=True)
     alone, both = table(tmp_path / "alone"), table(tmp_path / "both")
     assert np.array_equal(both["observation.state"][:5], alone["observation.state"])
     assert both["valid.observation.state"].any(axis=1).tolist() == [True] * 5 + [False] * 5

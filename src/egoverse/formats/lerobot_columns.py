@@ -11,7 +11,7 @@ from egoverse.episode.names import encodable
 from egoverse.episode.split import extrinsics
 from egoverse.formats.lens import pinhole_fields
 from egoverse.formats.lerobot_meta import ACTION, STATE
-from egoverse.formats.lerobot_plan import Plan
+from egoverse.formats.lerobot_plan import JOINT_PARTS, Plan
 from egoverse.geometry import cameras, poses
 
 IMAGES = "observation.images."
@@ -38,7 +38,7 @@ def vector_names(plan: Plan) -> list[str]:
 
 
 def _joint_keys(plan: Plan) -> list[str]:
-    names = [f"{s}.obs_{part}" for s in SIDES for part in ("joints", "hand_joints", "gripper")]
+    names = [f"{s}.obs_{part}" for s in SIDES for part in JOINT_PARTS]
     return [key for key in names if key in plan.widths]
 
 

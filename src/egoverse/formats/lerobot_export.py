@@ -34,15 +34,17 @@ def export_lerobot(
     *,
     fps: int | None = None,
     joints: bool = False,
+    keep_masked: bool = False,
 ) -> None:
     """Write episodes of one embodiment into the new folder `out`, all or none.
 
     An episode is cut at each break and jump in time, since LeRobot's chunks would cross them.
+    LeRobot applies no mask, so frames with a missing value are cut out too, unless `keep_masked`.
     """
     check_choice("LeRobot version", version, PATHS)
     lerobot_meta.parquet()  # a missing extra is named before any work
     with new_folder(out) as root:
-        plan = make_plan(episodes, fps, joints)
+        plan = make_plan(episodes, fps, joints, keep_masked)
         total = sum(piece.length(plan.fps) for piece in plan.pieces)
         with (
             Index(root, plan, version) as index,
@@ -52,7 +54,7 @@ def export_lerobot(
             for number, pieces in enumerate(_files(plan, version)):
                 writer.write_file(number, pieces)
             index.finish(writer.features, writer.pooled_stats(total))
-    if writer.masked_rows:
+    if keep_masked and writer.masked_rows:
         log.warning(
             "%d of %d actions have a missing value, which repeats the last good one. LeRobot "
             "applies no mask by itself: use the column %s",

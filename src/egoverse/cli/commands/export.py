@@ -16,6 +16,9 @@ from egoverse.cli.filters import where_option
     "--fps", type=click.IntRange(1, 1000), help="LeRobot's one rate. Default: the lowest selected."
 )
 @click.option("--joints", is_flag=True, help="LeRobot's state and action are joints, not poses.")
+@click.option(
+    "--keep-masked", is_flag=True, help="Keep frames with a missing value, which LeRobot trains on."
+)
 def command(
     conditions: tuple[str, ...],
     data: str | None,
@@ -23,14 +26,15 @@ def command(
     out: Path,
     fps: int | None,
     joints: bool,
+    keep_masked: bool,
 ) -> None:
     """Write a selection as a LeRobot dataset, or as Rerun recordings."""
     from egoverse.db import select
     from egoverse.db.filters import parse_where
     from egoverse.formats.lerobot_export import export_lerobot
 
-    if kind == "rerun" and (fps or joints):
-        raise click.UsageError("--fps and --joints apply to LeRobot only")
+    if kind == "rerun" and (fps or joints or keep_masked):
+        raise click.UsageError("--fps, --joints and --keep-masked apply to LeRobot only")
     selection = select(data, parse_where(conditions))
     episodes = map(selection.open, range(len(selection)))
     if kind == "rerun":
@@ -39,5 +43,5 @@ def command(
         export_rerun(episodes, out)
     else:
         version = "v3.0" if kind == "lerobot-v3" else "v2.1"
-        export_lerobot(episodes, out, version, fps=fps, joints=joints)
+        export_lerobot(episodes, out, version, fps=fps, joints=joints, keep_masked=keep_masked)
     click.echo(f"Exported {len(selection)} episodes to {out}", err=True)
