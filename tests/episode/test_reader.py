@@ -155,6 +155,17 @@ def test_a_gripper_whose_file_is_lost_is_masked_where_its_twin_moves(tmp_path):
     assert open_episode(path).valid("left.cmd_gripper").all()  # it may have stayed closed
 
 
+@pytest.mark.parametrize("key", ["left.obs_gripper", "right.gripper", "obs_eye_gaze", "force"])
+def test_a_lost_array_that_no_other_key_confirms_is_masked(tmp_path, key):
+    arrays = {k: v for k, v in signals("eva_bimanual", TIMES).items() if "gripper" not in k}
+    for name in ("left.obs_gripper", "left.cmd_gripper", "right.gripper", "force"):
+        arrays[name] = np.ones((40, 1))
+    path = write_published(tmp_path / "a", "eva_bimanual", arrays | {"obs_eye_gaze": np.eye(40, 3)})
+    assert open_episode(path).valid(key).all()
+    shutil.rmtree(path / key / "c")
+    assert not open_episode(path).valid(key).any()
+
+
 def test_an_old_gripper_in_metres_and_an_idle_arm(tmp_path):
     arrays = {k: v for k, v in signals("eva_bimanual", TIMES).items() if "gripper" not in k}
     arrays["left.gripper"] = np.linspace(-0.018, 0.08, 40)[:, None]

@@ -14,6 +14,7 @@ from egoverse.episode.files import Files, LocalFiles
 from egoverse.episode.json_text import parse_json
 from egoverse.episode.keys import FRONT
 from egoverse.episode.metadata import Metadata, Span
+from egoverse.episode.published_masks import published_masks
 from egoverse.episode.signal import Signal, hold, measured
 from egoverse.episode.zarr_read import MAX_ARRAY_BYTES, ZarrArray, read_item
 from egoverse.errors import DataError, UsageError, nearest
@@ -149,7 +150,7 @@ class Episode:
         """A key's values exactly as on disk, and its mask."""
         if key not in self._stored:
             with blame(self.id, key):
-                values = self._read(key)
+                values = self.numbers(key)
                 self._stored[key] = _frozen(Signal(values, self._find_valid(key, values)))
         return self._stored[key]
 
@@ -159,7 +160,7 @@ class Episode:
         if keys.TIMESTAMPS not in self.features:
             return np.arange(self.num_frames) / self.fps
         with blame(self.id, keys.TIMESTAMPS):
-            stamps = self._read(keys.TIMESTAMPS).ravel()
+            stamps = self.numbers(keys.TIMESTAMPS).ravel()
             stamps = stamps.astype(np.float64 if stamps.dtype.kind == "f" else np.int64)
             if not (np.abs(stamps, dtype=np.float64) < 9e18).all():
                 raise DataError("some of its values are not times")
@@ -259,7 +260,8 @@ class Episode:
         single = name in ("obs_gripper", "cmd_gripper") and key not in self.features
         return f"{side}.gripper" if single and f"{side}.gripper" in self.features else key
 
-    def _read(self, key: str) -> np.ndarray:
+    def numbers(self, key: str) -> np.ndarray:
+        """A key's values, read anew and with no mask."""
         if key not in self.features:
             raise UsageError(f"episode {self.id} has no {key!r}; it has {nearest(key, self.keys)}")
         if self.num_frames > _TRUSTED_FRAMES and FRONT in self.cameras:
@@ -281,41 +283,18 @@ class Episode:
 
     def _find_valid(self, key: str, values: np.ndarray) -> np.ndarray:
         valid = measured(key, values)
-        (side, name), masks = keys.split(key), []
+        masks = []
         if keys.VALID + key in self.features:
-            masks.append(self._read(keys.VALID + key).astype(bool))
+            masks.append(self.numbers(keys.VALID + key).astype(bool))
         if keys.FRAME_VALID in self.features and keys.info(key).kind != "other":
-            masks.append(self._read(keys.FRAME_VALID).astype(bool).ravel())
-        if side and not self.is_ours:
-            masks += self._published_masks(side, name, values)
+            masks.append(self.numbers(keys.FRAME_VALID).astype(bool).ravel())
+        if not self.is_ours:
+            masks += published_masks(self, key, values)
         for mask in masks:
             if mask.shape not in (valid.shape, valid.shape[:1]):
                 raise DataError(f"its validity array has shape {mask.shape}, not {valid.shape}")
             valid = (valid.T & mask.T).T
         return valid
-
-    def _published_masks(self, side: str, name: str, values: np.ndarray) -> list[np.ndarray]:
-        """Missing data that only another key reveals."""
-        tool = f"{side}.{'cmd' if name.startswith('cmd') else 'obs'}_ee_pose"
-        if name.endswith(("gripper", "joints")) and tool in self.features:
-            lost = not values.any() and self._moves_elsewhere(side, name, tool)
-            return [self.stored(tool).valid & (not lost)]  # an idle arm is zeros in every key
-        if keys.info(name).kind == "pose" and keys.HEAD in self.features:
-            # Mecka turns all-zero landmarks into a hand at the camera.
-            with np.errstate(invalid="ignore"):
-                return [
-                    ~(np.abs(values[:, :3] - self.stored(keys.HEAD).values[:, :3]) < 1e-6).all(1)
-                ]
-        return []
-
-    def _moves_elsewhere(self, side: str, name: str, tool: str) -> bool:
-        """A lost file reads as zeros. Another key may show that the arm or gripper moved."""
-        if name in ("obs_joints", "cmd_joints"):
-            positions, valid = self.stored(tool)
-            return bool(valid.any() and np.ptp(positions[valid, :3], axis=0).max() > 0.05)
-        twin = f"{side}.{'obs' if name == 'cmd_gripper' else 'cmd'}_gripper"
-        both = name in ("obs_gripper", "cmd_gripper") and twin in self.features
-        return both and bool(np.ptp(self._read(twin).astype(float)) > 0.5)
 
     def _span(self, item: bytes) -> Span:
         try:

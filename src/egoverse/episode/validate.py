@@ -90,7 +90,7 @@ def _check_signal(episode: Episode, key: str) -> Iterator[Finding]:
         values, valid = episode.stored(episode.source_key(key))
         tool = key.removesuffix("gripper") + "ee_pose"
         if not values.any() and (valid.any() or (tool in episode and episode.valid(tool).any())):
-            why = "either it never opened or its file is lost" if valid.any() else "it is masked"
+            why = "it never opened" if valid.any() else "its file may be lost, so it is masked"
             yield Finding("warning", "missing", f"{key}: every value is 0; {why}", key)
 
 
