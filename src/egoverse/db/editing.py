@@ -5,7 +5,6 @@ edits of one thing is refused instead of overwriting the other.
 """
 
 import threading
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
 
@@ -78,8 +77,7 @@ def publish(view: View, filters: Filters, published: bool) -> int:
         hidden: ledger.Entries = {}
         by_lab = sa.select(e.lab, sa.func.count(), sa.func.min(e.episode_hash)).group_by(e.lab)
         found = connection.execute(by_lab.where(wanted)).all()
-        values = {"published": published, "updated_at": datetime.now(UTC)}
-        connection.execute(episodes.update().where(wanted).values(values))
+        connection.execute(narrowing.publishing(published).where(wanted))
         for lab, count, first in found:
             subject = first if count == 1 else f"{count:,} episodes from {first} on"
             access.record(connection, user, "published" if published else "hid", lab, subject)
@@ -115,13 +113,10 @@ def _attempt(view: View, row: rows.Row, change: Edit) -> int | None:
     if not values:
         return int(row["revision"])
     commit = partial(_commit, view.user, row, values, kept, findings, "; ".join(notes))
-    revision = view.whole.catalog.write(commit)
+    revision, moved = view.whole.catalog.write(commit)
     if revision is None and view.whole.row(row["episode_hash"])["is_deleted"]:  # since the copy
         view.stores.own.delete_below(f"{EPISODES}/{row['episode_hash']}")
-    if revision and "lab" in values and row["published"]:
-        # A restore would take it back to its old lab, out of reach of what the new one hides.
-        id, db = row["episode_hash"], view.whole
-        ledger.spread(db, db.catalog.write(lambda c: narrowing.record(c, "episode", id)))
+    ledger.spread(view.whole, moved)
     return revision
 
 
@@ -152,11 +147,11 @@ def _commit(
     findings: list[dict[str, Any]] | None,
     reason: str,
     connection: sa.Connection,
-) -> int | None:
+) -> tuple[int | None, ledger.Entries]:
     id, r = seen["episode_hash"], revisions.c
     row = records.get(connection, id)
     if not row or row["is_deleted"] or row["revision"] != seen["revision"]:
-        return None
+        return None, {}
     gone = sa.exists().where(withdrawals.c.kind == "operator")
     if connection.scalar(sa.select(gone.where(withdrawals.c.name == values.get("operator", "")))):
         raise records.WithdrawnError("that demonstrator has withdrawn")
@@ -178,7 +173,9 @@ def _commit(
     records.update(connection, id, **values)
     action = values.get("review") or "edited"
     access.record(connection, user, action, row["lab"], f"{id}, revision {merged['revision']}")
-    return int(merged["revision"])
+    # A restore would take it back to its old lab, out of reach of what the new one hides.
+    moved = "lab" in values and row["published"]
+    return int(merged["revision"]), narrowing.record(connection, "episode", id) if moved else {}
 
 
 def _keep_for_reprocessing(connection: sa.Connection, id: str, spans: object) -> None:

@@ -28,6 +28,11 @@ def record(
     return entries
 
 
+def publishing(published: bool) -> sa.Update:
+    changed = episodes.update().where(episodes.c.published != published)
+    return changed.values(published=published, updated_at=datetime.now(UTC))
+
+
 def repeat(entries: ledger.Entries, connection: sa.Connection) -> None:
     """The ledger has no detail, so a lowered role goes wholly, and a lab's episodes together."""
     known = ledger.narrowed(connection)
@@ -40,9 +45,7 @@ def repeat(entries: ledger.Entries, connection: sa.Connection) -> None:
         if ("role", digest_of([user, lab])) in lost:
             connection.execute(roles.delete().where(roles.c.user_name == user, roles.c.lab == lab))
             log.warning("%s has no role in %r now, as it was lowered since the backup", user, lab)
-    hide = (
-        episodes.update().where(e.published).values(published=False, updated_at=datetime.now(UTC))
-    )
+    hide = publishing(False)
     for lab in connection.scalars(sa.select(e.lab).where(e.published).distinct()).all():
         if ("lab", digest_of([lab])) in lost:
             connection.execute(hide.where(e.lab == lab))
