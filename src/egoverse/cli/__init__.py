@@ -1,5 +1,7 @@
 """The `egoverse` command. Each module of `commands/` defines one subcommand, named `command`."""
 
+import atexit
+import gc
 import logging
 from typing import Any
 
@@ -33,3 +35,4 @@ def main() -> None:
     log = logging.getLogger("egoverse")
     log.handlers = [_Messages()]
     log.setLevel(logging.INFO)
+    atexit.register(gc.freeze)  # a last collection would be a fifth of a short command's time

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import os
 import secrets
 import sqlite3
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -98,11 +100,17 @@ def _damaged(engine: sa.Engine, cause: object) -> str:
     )
 
 
+def _close(engine: sa.Engine, owner_pid: int) -> None:
+    """Closing folds SQLite's log into its file. A forked process leaves its parent's alone."""
+    engine.dispose(close=os.getpid() == owner_pid)
+
+
 class Catalog:
     """Writers take turns, and readers never wait. Opening it creates or upgrades its tables."""
 
     def __init__(self, url: str | sa.URL, *, create: bool = True) -> None:
         self.engine = create_engine(url)
+        weakref.finalize(self, _close, self.engine, os.getpid())
         self._sqlite = self.engine.dialect.name == "sqlite"
         sa.event.listen(self.engine, "connect", _tune_sqlite if self._sqlite else _tune_postgres)
         try:

@@ -81,16 +81,19 @@ def read(folder: Path) -> Journal:
     except (FileNotFoundError, NotADirectoryError):
         return journal
     with file:
-        expected, count = None, 0
+        bodies = []
         while text := file.readline(_MAX_LINE_BYTES):
-            if text[2:10] != b"%08x" % zlib.crc32(body := text.rstrip()[13:-1]):
-                whole = False
-                if len(text) == _MAX_LINE_BYTES:
-                    break
+            if text[2:10] == b"%08x" % zlib.crc32(body := text.rstrip()[13:-1]) and body:
+                bodies.append(body)
                 continue
-            journal._apply(line := json.loads(body))
-            expected, count = line.get("lines", expected), count + 1
-    journal.finished &= whole and expected is not None and count > expected
+            whole = False
+            if len(text) == _MAX_LINE_BYTES:
+                break
+    expected = None
+    for line in json.loads(b"[%b]" % b",".join(bodies)):  # in one call, the lines share their keys
+        journal._apply(line)
+        expected = line.get("lines", expected)
+    journal.finished &= whole and expected is not None and len(bodies) > expected
     return journal
 
 
