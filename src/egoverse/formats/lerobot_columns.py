@@ -10,8 +10,9 @@ from egoverse.episode import Episode, Signal, keys
 from egoverse.episode.names import encodable
 from egoverse.episode.split import extrinsics
 from egoverse.formats.lens import pinhole_fields
+from egoverse.formats.lerobot_gaps import bridged, is_seen
 from egoverse.formats.lerobot_meta import ACTION, STATE
-from egoverse.formats.lerobot_plan import JOINT_PARTS, Plan
+from egoverse.formats.lerobot_plan import Plan
 from egoverse.geometry import cameras, poses
 
 IMAGES = "observation.images."
@@ -23,7 +24,7 @@ _KEPT_EXTRAS = ("tags", "active_hand", "mobility")
 
 def layout(plan: Plan) -> ActionLayout:
     kinds: tuple[Hand, ...] = ("gripper", "fingertips")
-    found = [kind for kind in kinds if any(f"{side}.obs_{kind}" in plan.widths for side in SIDES)]
+    found = [kind for kind in kinds if any(f"{side}.obs_{kind}" in plan.parts for side in SIDES)]
     return ActionLayout("6d", found[0] if found else "none")
 
 
@@ -31,15 +32,10 @@ def vector_names(plan: Plan) -> list[str]:
     if plan.space != "joints":
         return list(layout(plan).columns)
     return [
-        key.replace("obs_", "") + f"_{index}" * (plan.widths[key] > 1)
-        for key in _joint_keys(plan)
-        for index in range(plan.widths[key])
+        key.replace("obs_", "") + f"_{index}" * (width > 1)
+        for key, width in plan.parts.items()
+        for index in range(width)
     ]
-
-
-def _joint_keys(plan: Plan) -> list[str]:
-    names = [f"{s}.obs_{part}" for s in SIDES for part in JOINT_PARTS]
-    return [key for key in names if key in plan.widths]
 
 
 def columns(
@@ -47,25 +43,32 @@ def columns(
 ) -> dict[str, Signal]:
     """Float32 rows by feature. A mask has one column, or one for each point or value."""
 
-    def read(key: str, width: int, ahead: int = 0) -> Signal:
+    def read(key: str, width: int) -> Signal:
         if key not in episode:
             blank = poses.IDENTITY if keys.info(key).kind == "pose" else np.zeros(width)
             groups = hand.NUM_KEYPOINTS if keys.info(key).kind == "keypoints" else 1
             return Signal(np.tile(blank, (len(frames), 1)), np.zeros((len(frames), groups), bool))
+        values, valid = (part[frames].reshape(len(frames), -1) for part in episode.signal(key))
+        return Signal(values, valid & near[:, None])
+
+    def state(key: str, width: int, ahead: int = 0) -> Signal:
+        """Zeros for what the episode never shows."""
+        if not is_seen(episode, key):
+            return Signal(np.zeros((len(frames), width)), np.zeros((len(frames), 1), bool))
         rows = np.arange(len(frames)) + ahead
         at = np.minimum(rows, len(frames) - 1)
-        values, valid = (part[frames[at]].reshape(len(at), -1) for part in episode.signal(key))
-        return Signal(values, valid & (near[at] & (rows == at))[:, None])
+        values, valid = bridged(episode, key, frames[at])
+        return Signal(values, (valid & near[at] & (rows == at))[:, None])
 
     def target(key: str, width: int) -> Signal:
         """What was commanded or, failing that, what was measured a row later."""
         command = key.replace("obs_", "cmd_")
-        return read(command, width) if command in episode else read(key, width, ahead=1)
+        return state(command, width) if command in episode else state(key, width, ahead=1)
 
     found = {SIGNALS + key: read(key, width) for key, width in plan.widths.items()}
-    for name, get in ((STATE, read), (ACTION, target)):
+    for name, get in ((STATE, state), (ACTION, target)):
         if plan.space == "joints":
-            found[name] = _side_by_side([get(key, plan.widths[key]) for key in _joint_keys(plan)])
+            found[name] = _side_by_side([get(key, width) for key, width in plan.parts.items()])
         elif plan.space != "none":
             found[name] = _pose_vectors(plan, episode, frames, get)
     return {name: Signal(s.values.astype(np.float32), s.valid) for name, s in found.items()}
@@ -80,12 +83,13 @@ def _pose_vectors(plan: Plan, episode: Episode, frames: np.ndarray, get: Any) ->
     shape, parts = layout(plan), []
     for side in SIDES:
         pose, valid = get(f"{side}.obs_ee_pose", 7)
+        seen = pose.any()
         if plan.space == "camera" and episode.embodiment.is_human and keys.HEAD not in episode:
             valid = np.zeros_like(valid)
-        elif plan.space == "camera" and side in episode.embodiment.sides and valid.any():
+        elif plan.space == "camera" and side in episode.embodiment.sides and seen:
             camera, tracked = (part[frames] for part in episode.camera_pose(side))
             pose, valid = poses.compose(poses.inverse(camera), pose), valid & tracked[:, None]
-        axes = poses.quat_to_matrix(pose[:, 3:])
+        axes = poses.quat_to_matrix(pose[:, 3:]) if seen else np.zeros((len(pose), 3, 3))
         parts.append(Signal(np.hstack([pose[:, :3], axes[..., 0], axes[..., 1]]), valid))
         if shape.hand_width:
             parts.append(get(f"{side}.obs_{shape.hand}", shape.hand_width))

@@ -156,8 +156,10 @@ class _Writer:
             used = signals[ACTION].valid[:-1, signals[ACTION].valid.any(axis=0)]
             self.masked_rows += int((~used).any(axis=1).sum())
 
+        # LeRobot normalises every value of these two, so one left out could lie far off the scale.
+        masked = signals.keys() - (() if plan.keep_masked else (STATE, ACTION))
         measured = {
-            n: _masked(signals[n]) if n in signals else v.astype(np.float64)
+            n: _masked(signals[n]) if n in masked else v.astype(np.float64)
             for n, v in columns.items()
         }
         measured |= self._write_pictures(episode, frames, videos)

@@ -12,17 +12,16 @@ from egoverse.embodiments import SIDES
 from egoverse.embodiments.names import HUMAN
 from egoverse.episode import Episode, Files, Metadata, keys
 from egoverse.episode.activity import tracked_sides
-from egoverse.episode.runs import frame_ranges, lasting
+from egoverse.episode.runs import frame_ranges
 from egoverse.episode.split import cuts, extrinsics
 from egoverse.errors import UsageError
+from egoverse.formats.lerobot_gaps import JOINT_PARTS, seen_sides, side_keys, whole_frames
 from egoverse.progress import progress
 
 log = logging.getLogger(__name__)
 
 _MAX_PIECE_S = 1000
 """Past this, LeRobot's float32 timestamps come near its tolerance of 0.1 ms."""
-JOINT_PARTS = ("joints", "hand_joints", "gripper")
-_POSE_PARTS = ("ee_pose", "gripper", "fingertips")
 
 
 @dataclass(frozen=True)
@@ -63,12 +62,28 @@ class Plan:
     """Of each signal that some episode has."""
     space: str
     """Of state and action: poses in the `camera` or each arm's `base`, `joints`, or `none`."""
+    parts: dict[str, int]
+    """The widths of the signals that state and action are made of, by their `obs_` names."""
+    keep_masked: bool
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """What one episode can give to a trainer that reads no mask."""
+
+    id: str
+    pieces: list[Piece]
+    sides: list[str]
+    keys: tuple[str, ...]
+
+    def lacks(self, needed: list[str]) -> list[str]:
+        return [key for key in needed if keys.split(key)[0] in self.sides and key not in self.keys]
 
 
 def make_plan(
     episodes: Iterable[Episode], fps: int | None, joints: bool, keep_masked: bool
 ) -> Plan:
-    whole, measured = list[Piece](), list[Piece]()
+    whole, offers = list[Piece](), list[_Offer]()
     families, rates, placed = Counter[str](), set(), set()
     sizes: defaultdict[str, Counter[tuple[int, int]]] = defaultdict(Counter)
     widths: defaultdict[str, set[int]] = defaultdict(set)
@@ -76,7 +91,8 @@ def make_plan(
         families[episode.embodiment.family] += 1
         rates.add(max(round(episode.fps), 1))
         whole += _pieces(episode, np.ones(len(episode), bool))
-        measured += _pieces(episode, _measured(episode, joints))
+        measured = _pieces(episode, whole_frames(episode, joints))
+        offers.append(_Offer(episode.id, measured, seen_sides(episode), episode.keys))
         for camera in episode.cameras:
             sizes[camera][episode.image_size(camera)] += 1
         for key in episode.keys:
@@ -102,31 +118,29 @@ def make_plan(
         log.info("The episodes' rates differ, so all are brought to %d fps", min(rates))
     if joints and not any(f"{side}.obs_joints" in kept for side in SIDES):
         raise UsageError("the selection has no joints; leave out --joints to export its poses")
-    family = next(iter(families))
+    family, parts = next(iter(families)), _parts(kept, joints)
     space = "joints" if joints else _space(placed, family)
-    pieces = whole if keep_masked or space == "none" else _instead_of(whole, measured)
-    return Plan(pieces, family, fps or min(rates), cameras, kept, space)
+    needed = [key for key in kept if key.replace("cmd_", "obs_") in parts]
+    pieces = whole if keep_masked or space == "none" else _instead_of(whole, offers, needed)
+    return Plan(pieces, family, fps or min(rates), cameras, kept, space, parts, keep_masked)
 
 
-def _measured(episode: Episode, joints: bool) -> np.ndarray:
-    """(T,): the frames with a whole state and action. An arm that is never seen is not missed."""
-    masks = []
-    for side in SIDES:
-        parts = JOINT_PARTS if joints else _POSE_PARTS
-        names = [f"{side}.{role}_{part}" for part in parts for role in ("obs", "cmd")]
-        own = [episode.valid(name) for name in names if name in episode]
-        if names[0] in episode and np.any(own):
-            masks += own
-    if not masks or (not joints and episode.embodiment.is_human and keys.HEAD not in episode):
-        return np.zeros(len(episode), bool)
-    if not joints and keys.HEAD in episode:
-        masks.append(episode.valid(keys.HEAD))
-    return lasting(np.all(masks, axis=0), min(2, len(episode)))
+def _parts(widths: dict[str, int], joints: bool) -> dict[str, int]:
+    def having(*parts: str) -> dict[str, int]:
+        names = [key for side in SIDES for key in side_keys(side, parts) if key in widths]
+        return {key.replace("cmd_", "obs_"): widths[key] for key in names}
+
+    if joints:
+        return having(*JOINT_PARTS)
+    return having("ee_pose") | (having("gripper") or having("fingertips"))
 
 
-def _instead_of(whole: list[Piece], measured: list[Piece]) -> list[Piece]:
+def _instead_of(whole: list[Piece], offers: list[_Offer], needed: list[str]) -> list[Piece]:
+    measured = [piece for offer in offers if not offer.lacks(needed) for piece in offer.pieces]
     total, left = (sum(piece.end - piece.start for piece in part) for part in (whole, measured))
     hint = "--keep-masked exports them, for a trainer that reads the valid.* columns"
+    if short := next((offer for offer in offers if offer.lacks(needed)), None):
+        hint = f"episode {short.id} has no {short.lacks(needed)[0]}, which others have; {hint}"
     if not left:
         raise UsageError(f"every frame lacks part of its state or action; {hint}")
     if left < total:

@@ -1,4 +1,4 @@
-"""The statistics that LeRobot normalises by. Masked values stay out of them."""
+"""The statistics that LeRobot normalises by."""
 
 from collections import defaultdict
 from typing import Any
