@@ -16,6 +16,7 @@ from egoverse.episode import Metadata, open_episode
 from egoverse.errors import UsageError
 from egoverse.geometry import poses
 from tests.control.standins import IdealRobot, Script, SlowRobot, Sway, calibrated, write_config
+from tests.factories import make_episode
 
 
 def record(path, name, seconds=1.0, simulated=False, **options):
@@ -175,6 +176,15 @@ def test_replay_refuses_another_robots_episode(tmp_path):
     _, episode = record(tmp_path / "e.zarr", "a", 0.1)
     with pytest.raises(UsageError, match="is of 'eva'"):
         Replay(episode, IdealRobot(load_robot("b")).kinematics, np.zeros(14))
+
+
+def test_replay_refuses_a_masked_gripper_which_would_close(tmp_path):
+    def lose(values):
+        values["left.cmd_gripper"][:] = np.nan
+
+    episode = open_episode(make_episode(tmp_path / "e.zarr", "eva_bimanual", 3, edit=lose))
+    with pytest.raises(UsageError, match=r"no value of left\.cmd_gripper"):
+        Replay(episode, IdealRobot(load_robot("a")).kinematics, np.zeros(14))
 
 
 def test_a_start_beyond_the_workspace_is_an_error_and_not_a_hang():

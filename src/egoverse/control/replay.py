@@ -75,7 +75,9 @@ class Replay(Teleoperator):
         self._rows = np.tile(held, (len(episode), 1, 1))
         for i, side in self._arms:
             self._rows[:, i, :7] = poses.compose(config.mounts[i], episode[f"{side}.cmd_ee_pose"])
-            self._rows[:, i, 7:] = episode[f"{side}.cmd_{config.layout.hand}"]
+            if not episode.valid(hand := f"{side}.cmd_{config.layout.hand}").any():
+                raise UsageError(f"episode {episode.id} has no value of {hand} to replay")
+            self._rows[:, i, 7:] = episode[hand]
             at, key = kinematics.arm_joints[i], f"{side}.cmd_joints"
             fits = key in episode and episode[key][0].shape == joints[at].shape
             joints[at] = episode[key][0] if fits else kinematics.home[at]
