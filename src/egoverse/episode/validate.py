@@ -90,7 +90,8 @@ def _check_signal(episode: Episode, key: str) -> Iterator[Finding]:
         values, valid = episode.stored(episode.source_key(key))
         tool = key.removesuffix("gripper") + "ee_pose"
         if not values.any() and (valid.any() or (tool in episode and episode.valid(tool).any())):
-            why = "it never opened" if valid.any() else "its file may be lost, so it is masked"
+            closed = "either it never opened or both of the gripper's files are lost"
+            why = closed if valid.any() else "its file may be lost, so it is masked"
             yield Finding("warning", "missing", f"{key}: every value is 0; {why}", key)
 
 

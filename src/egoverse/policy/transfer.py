@@ -122,8 +122,7 @@ class Pretrained:
         )
         if changes := [f"{k} {v}, not {after[k]}" for k, v in before.items() if v != after[k]]:
             log.warning(
-                "%s was pretrained with %s, so it must relearn its actions; --init takes no "
-                "dataset options from the checkpoint",
+                "%s was pretrained with %s, so it must relearn its actions",
                 *(spec.name, "; ".join(changes)),
             )
 
