@@ -88,15 +88,20 @@ def test_bad_rows_are_named_and_the_rest_go_in(cli, embedded, tmp_path):
     assert all(f"line {n}:" in said for n in range(3, 9)) and "2 new, 6 refused" in said
 
 
-def test_a_download_that_was_cut_short_changes_no_row(cli, embedded, tmp_path):
-    fill(embedded, [{"license": "CC BY-SA 4.0"}] * 3)
+@pytest.mark.parametrize("end", ["", ".zarr,"])
+def test_a_download_that_was_cut_short_changes_no_row(cli, embedded, end):
+    fill(embedded, [{"license": "CC BY-SA 4.0", "rig_name": "aria"}] * 3)
     before, path = list(embedded.rows()), embedded.home / "rows.csv"
-    path.write_text(path.read_text().partition("e0001.zarr")[0])
-    assert (
-        "line 3: the file is cut short"
-        in cli("registry", "import", path, "--prune", status=1).stderr
-    )
-    assert list(embedded.rows()) == before
+    path.write_text(path.read_text().partition("e0001.zarr")[0] + end)
+    said = cli("registry", "import", path, "--prune", status=1).stderr
+    assert "line 3: the file ends within a row" in said and list(embedded.rows()) == before
+
+
+def test_publishing_too_late_says_that_it_did_nothing(cli, embedded, tmp_path):
+    path = write_registry(tmp_path / "r.csv", [{}, {}])
+    assert "private" not in cli("registry", "import", path).stderr
+    assert "2 imported episodes are private" in cli("registry", "import", path, "--publish").stderr
+    assert not embedded.count({"published": True})
 
 
 def test_a_pin_says_what_its_registry_replaced_or_dropped(db, tmp_path):

@@ -3,7 +3,6 @@
 import ast
 import json
 import math
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -90,25 +89,12 @@ def import_registry(
 def _csv_lines(path: Path) -> Iterator[Line]:
     with open_table(user_path(path), known=(*_REQUIRED, *_TEXTS)) as table:
         table.require(*_REQUIRED)
-        last = None
-        for line in table:
-            yield from [last] if last else ()
+        for line in table.records(whole=True):
             numbers = {name: line.get(name, "") for name in ("num_frames", "eval_score")}
             spelled = {
                 n: table.number(t) for n, t in numbers.items() if "," in t or not t.isascii()
             }
-            last = table.where, {**line, **spelled}
-    if last and not last[1][table.columns[-1]] and _ends_in_a_cell(table.path):
-        raise DataError(f"{last[0]}: the file is cut short in the middle of this row")
-    yield from [last] if last else ()
-
-
-def _ends_in_a_cell(path: Path) -> bool:
-    if not path.is_file():  # a pipe
-        return False
-    with path.open("rb") as file:
-        file.seek(-1, os.SEEK_END)
-        return file.read() not in b'\r\n,;\t|"'
+            yield table.where, {**line, **spelled}
 
 
 def _sql_lines(url: str | sa.URL) -> Iterator[Line]:

@@ -22,15 +22,23 @@ def take_in(source: str | None, prune: bool, publish: bool, as_json: bool) -> No
     Its episodes stay where they lie, and its database is only read. With no argument, that is the
     database which ~/.egoverse_env names.
     """
+    from egoverse.db import EgoDB
     from egoverse.db.registry import import_registry
+    from egoverse.db.tables import REGISTRY
 
-    report = import_registry(source, prune=prune, publish=publish)
+    report = import_registry(source, db := EgoDB(), prune=prune, publish=publish)
     if as_json:
         print_json(asdict(report))
     for where, reason in islice(report.refused.items(), 20):
         click.echo(plain(f"{where}: {reason}"), err=True)
     counts = {**asdict(report), "refused": len(report.refused)}
     click.echo(", ".join(f"{n:,} {name}" for name, n in counts.items() if n) or "No rows", err=True)
+    if publish and (private := db.count({"source": REGISTRY, "published": False})):
+        click.echo(
+            f"{private:,} imported episodes are private, as --publish takes only new ones. To "
+            f"publish them, open /?source={REGISTRY} in the web app",
+            err=True,
+        )
     if report.refused:
         if prune:
             click.echo("Nothing is pruned while rows are refused", err=True)
