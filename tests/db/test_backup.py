@@ -11,10 +11,12 @@ from egoverse.db.backup import back_up, restore
 from egoverse.db.daemon import run_pass
 from egoverse.db.editing import Edit, edit, publish
 from egoverse.db.fsck import fsck
+from egoverse.db.results import Scores, record
 from egoverse.db.views import View
 from egoverse.db.withdrawing import withdraw
 from egoverse.errors import EgoVerseError, UsageError
 from tests.db.helpers import (
+    RESULT,
     assert_readable,
     fill,
     ids,
@@ -277,3 +279,26 @@ def test_a_disk_that_fills_at_the_last_moment(embedded, to, tmp_path, request, m
     with closing(EgoDB(tmp_path / "new")) as new:
         restore(to, new)
         assert_readable(select(new))
+
+
+def test_a_job_without_the_settings_does_not_pass_for_a_backup(cli, embedded, to, tmp_path):
+    cli("user", "add", "ada", "--lab", "rl2")
+    assert "EGOVERSE_DB" in cli("backup", to, status=1).stderr and not to.exists()
+    record(embedded, Scores.parse({"lab": "rl2", "sheet": "s", "results": [RESULT]}))
+    assert cli("backup", to)
+
+
+def test_a_backup_whose_disk_is_not_mounted_is_refused(cli, embedded, to, tmp_path):
+    add(make_zarr(tmp_path / "a.zarr"))
+    back_up(embedded, to)
+    to.rename(tmp_path / "unmounted")
+    assert "mounted" in cli("backup", to, status=1).stderr and not to.exists()
+    to.mkdir()
+    assert back_up(embedded, to).episodes == 1
+
+
+def test_commands_that_write_name_their_egodb(cli, embedded, to, tmp_path, monkeypatch):
+    """In a terminal that lacks the settings, they work on the embedded one."""
+    first = [("add", make_zarr(tmp_path / "a.zarr")), ("user", "add", "ada", "--lab", "rl2")]
+    for command in (*first, ("backup", to), ("restore", to)):
+        assert str(embedded.home) in cli(*command).stderr, command

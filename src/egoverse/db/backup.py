@@ -21,7 +21,7 @@ from egoverse.db.faults import UnavailableError
 from egoverse.db.fsck import Problem
 from egoverse.db.manifest import revision_folder
 from egoverse.db.scratch import locked, scratch
-from egoverse.db.tables import episodes, facts, revisions, schema
+from egoverse.db.tables import episodes, facts, results, revisions, schema
 from egoverse.errors import DataError, UsageError
 from egoverse.paths import user_path
 
@@ -145,6 +145,16 @@ def _claim(db: EgoDB, folder: Path) -> None:
     backup, name = EgoDB(folder), ledger.BACKUP + str(folder)
     if folder.is_relative_to(Path(db.stores.root).resolve()) or folder == db.home.resolve():
         raise UsageError(f"{folder} is part of this EgoDB; a backup needs a folder of its own")
+    if (taken := _fact(db, name)) and not folder.exists():
+        raise UsageError(
+            f"{folder} had a backup on {taken[:10]}, and is gone: is its disk mounted? To start "
+            "a new backup there, make the folder"
+        )
+    if not backup.store_owner() and _is_unused(db):
+        raise UsageError(
+            f"{db} has no episodes or results to back up. For a shared EgoDB, set EGOVERSE_DB "
+            "and EGOVERSE_STORE"
+        )
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it gets the key, and raw files
     if (owner := backup.store_owner()) not in ("", _fact(db, "id")):
         raise UsageError(f"{folder} holds a backup of another catalog than {db}")
@@ -153,6 +163,14 @@ def _claim(db: EgoDB, folder: Path) -> None:
         raise UsageError(f"{folder} is neither empty nor a backup")
     copy_object(db.stores.own, backup.stores.own, CATALOG_ID)
     _set_fact(db, name, _fact(db, name))
+
+
+def _is_unused(db: EgoDB) -> bool:
+    """Like the embedded EgoDB that a nightly job gets if it lacks the settings."""
+    is_embedded = db.catalog.engine.dialect.name == "sqlite"
+    return is_embedded and not any(
+        db.catalog.rows(t.select().limit(1)) for t in (episodes, results)
+    )
 
 
 def _check_not_behind(db: EgoDB, backup: EgoDB, folder: Path) -> None:

@@ -40,7 +40,7 @@ def command(
     PATHS are files or folders, and are never changed. Adding the same content again does nothing,
     so a run that was cut short can simply be repeated.
     """
-    from egoverse.db import add
+    from egoverse.db import EgoDB, add
     from egoverse.processes import usable_cores
 
     for name in ("objects", "tags"):
@@ -48,7 +48,8 @@ def command(
     if ask:
         _prompt(options)
     given = {name: value for name, value in options.items() if value is not None}
-    results = add(paths, workers=usable_cores() if workers is None else workers, **given)
+    db = EgoDB()
+    results = add(paths, db, workers=usable_cores() if workers is None else workers, **given)
     if not results:
         raise click.ClickException("found no recordings or episodes there")
     if as_json:
@@ -59,7 +60,9 @@ def command(
         if result.message:
             click.echo(plain(f"{result.path}: {result.message}"), err=True)
     counts = Counter(r.status if r.new or r.status != "ready" else "already there" for r in results)
-    click.echo(", ".join(f"{count:,} {status}" for status, count in counts.items()), err=True)
+    summary = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    where = f", in {db.stores.root}" if any(result.ok for result in results) else ""
+    click.echo(plain(summary + where), err=True)
     if not all(result.ok for result in results):
         raise SystemExit(1)
 

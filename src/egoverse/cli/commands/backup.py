@@ -24,8 +24,8 @@ def command(folder: Path, verify: bool, as_json: bool) -> None:
     from egoverse.db import EgoDB
     from egoverse.db.backup import back_up
 
-    report = back_up(EgoDB(), folder, verify=verify)
-    conclude(report, f"{folder} holds {report.episodes:,} episodes", as_json)
+    report = back_up(db := EgoDB(), folder, verify=verify)
+    conclude(report, f"{folder} holds {report.episodes:,} episodes of {db}", as_json)
 
 
 def conclude(report: "Copied", outcome: str, as_json: bool) -> None:

@@ -18,6 +18,6 @@ def command(folder: Path, verify: bool, as_json: bool) -> None:
     from egoverse.db import EgoDB
     from egoverse.db.backup import restore
 
-    report = restore(folder, EgoDB(), verify=verify)
+    report = restore(folder, db := EgoDB(), verify=verify)
     since = f", from the backup of {report.taken}" if report.taken else ""
-    conclude(report, f"The catalog has {report.episodes:,} episodes{since}", as_json)
+    conclude(report, f"The catalog {db} has {report.episodes:,} episodes{since}", as_json)

@@ -25,8 +25,8 @@ def add(name: str, lab: str, role: str) -> None:
     """Give NAME a role in a lab, in place of any that it had there."""
     from egoverse.db import EgoDB, access
 
-    access.set_role(EgoDB(), access.OWNER, name, lab, role)
-    click.echo(plain(f"{name} now has the role {role} in {lab}."), err=True)
+    access.set_role(db := EgoDB(), access.OWNER, name, lab, role)
+    click.echo(plain(f"{name} now has the role {role} in {lab}, in the catalog {db}."), err=True)
     click.echo(plain(f"To log in: egoverse token create {shlex.quote(name)}"), err=True)
 
 
