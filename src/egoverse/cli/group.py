@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from egoverse.errors import nearest
+
 
 class PackageGroup(click.Group):
     """Each module defines one subcommand, named `command`, and is imported only when needed."""
@@ -22,3 +24,9 @@ class PackageGroup(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         return import_module(f"{self._package.__name__}.{cmd_name}").command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, known = args[0], self.list_commands(ctx)
+        if name not in known and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {name!r}. The nearest are {nearest(name, known, 3)}.")
+        return super().resolve_command(ctx, args)

@@ -18,6 +18,7 @@ from egoverse.errors import UsageError, check_choice, nearest
 ROLES = ("viewer", "contributor", "admin")
 """Each includes those before it."""
 EVERY_LAB = "*"
+_PREFIX = "ego_"
 _HOLDER = (
     sa.select(tokens.c.user_name, tokens.c.within, roles.c.lab, roles.c.role)
     .join(roles, roles.c.user_name == tokens.c.user_name)
@@ -65,7 +66,7 @@ OWNER = User("owner", {EVERY_LAB: "admin"})
 
 
 def new_secret() -> str:
-    return f"ego_{secrets.token_urlsafe(32)}"
+    return f"{_PREFIX}{secrets.token_urlsafe(32)}"
 
 
 def digest(secret: str) -> str:
@@ -161,7 +162,18 @@ def list_tokens(db: EgoDB, by: User) -> list[dict[str, Any]]:
     return listed
 
 
-def revoke_token(db: EgoDB, by: User, id: str) -> None:
+def token_id(db: EgoDB, id_or_secret: str) -> str:
+    """Of a token that leaked, one knows only the text."""
+    if not id_or_secret.startswith(_PREFIX):
+        return id_or_secret
+    found = db.catalog.rows(sa.select(tokens.c.id).where(tokens.c.digest == digest(id_or_secret)))
+    if not found:
+        raise NotFoundError(f"{db} never issued this token")
+    return str(found[0].id)
+
+
+def revoke_token(db: EgoDB, by: User, id: str) -> str:
+    """Returns the name of its user."""
     token = next((token for token in list_tokens(db, by) if token["id"] == id), None)
     if token is None:
         raise NotFoundError(f"there is no token with the id {id!r:.40}")
@@ -173,6 +185,7 @@ def revoke_token(db: EgoDB, by: User, id: str) -> None:
 
     db.catalog.write(change)
     ledger.spread(db, ledger.revoked([id]))
+    return str(token["user_name"])
 
 
 def read_log(db: EgoDB, by: User, limit: int, before: int | None = None) -> list[dict[str, Any]]:

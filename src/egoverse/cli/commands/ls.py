@@ -34,7 +34,8 @@ def command(
     from egoverse.db.tables import COLUMNS
 
     db, filters = EgoDB(), parse_where(conditions)
-    names = list(COLUMNS) if as_json and not columns else (columns or _SHOWN).split(",")
+    asked = [name.strip() for name in (columns or _SHOWN).split(",")]
+    names = list(COLUMNS) if as_json and not columns else asked
     for name in names:
         check_choice("column", name, COLUMNS)
     if count:

@@ -1,6 +1,6 @@
 import click
 
-from egoverse.cli.output import json_option, print_json, print_table
+from egoverse.cli.output import json_option, plain, print_json, print_table
 
 
 @click.group("token")
@@ -39,9 +39,11 @@ def ls(as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("id")
-def revoke(id: str) -> None:
-    """End the token with this ID at once."""
+@click.argument("token")
+def revoke(token: str) -> None:
+    """End a token at once. TOKEN is its id, or the token itself."""
     from egoverse.db import EgoDB, access
 
-    access.revoke_token(EgoDB(), access.OWNER, id)
+    id = access.token_id(db := EgoDB(), token)
+    user = access.revoke_token(db, access.OWNER, id)
+    click.echo(plain(f"Revoked the token {id} of {user}."), err=True)
