@@ -26,7 +26,7 @@ from egoverse.db.tables import episodes, jobs
 from egoverse.db.working import Original, drain
 from egoverse.errors import DataError, UsageError
 from egoverse.formats import ZARR, Recording, Unreadable
-from egoverse.progress import progress
+from egoverse.progress import progress, ticking
 
 if TYPE_CHECKING:
     from egoverse.db.remote import RemoteDB
@@ -157,10 +157,10 @@ class _Intake:
             return {index: self._take(recordings[index], said[index]) for index in indices}
 
         results: dict[int, Added] = {}
-        for some in progress(
-            self._pool.map(take_queue, queues.values()), "Storing", total=len(queues)
-        ):
-            results |= some
+        with ticking("Storing", total=len(queues)) as bar:
+            for some in self._pool.map(take_queue, queues.values()):
+                results |= some
+                bar.update()
         return [results[index] for index in range(len(recordings))]
 
     def bundle(self, recording: Recording, details: Details) -> Bundle:
@@ -232,7 +232,7 @@ def _convert(db: EgoDB, originals: dict[str, Original | None], workers: int) -> 
         return
     retry_now(db)
     runner = PoolRunner(min(workers, len(ids))) if workers and len(ids) > 1 else Runner()
-    with closing(runner), progress(None, "Converting", total=len(ids)) as bar:
+    with closing(runner), ticking("Converting", total=len(ids)) as bar:
         for _, state, _ in drain(db, runner, {id: originals[id] for id in ids}):
             bar.update(state != "queued")
 

@@ -2,11 +2,9 @@
 
 import logging
 import os
-import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
@@ -23,7 +21,7 @@ from egoverse.db.excerpts import MAX_IDS
 from egoverse.db.faults import UnavailableError
 from egoverse.errors import DataError, EgoVerseError
 from egoverse.formats import Recording
-from egoverse.progress import progress
+from egoverse.progress import ticking
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +48,7 @@ def send(
     total = sum(file.size for group in groups for file in _files(group.values()))
     with (
         ThreadPoolExecutor(_THREADS) as pool,
-        _ticking("Uploading", total=total, unit="B", unit_scale=True) as bar,
+        ticking("Uploading", total=total, unit="B", unit_scale=True) as bar,
     ):
         for group in groups:
             root = recordings[min(group)].root
@@ -68,29 +66,12 @@ def send(
     return _settled(client, [results[index] for index in sorted(results)], wait and converts)
 
 
-@contextmanager
-def _ticking(what: str, **options: Any) -> Iterator[Any]:
-    """A bar whose clock runs on during one long step, such as hashing a large file."""
-    done = threading.Event()
-
-    def tick() -> None:
-        while not done.wait(0.5):
-            bar.update(0)
-
-    with progress(None, what, miniters=0, **options) as bar, ThreadPoolExecutor(1) as clock:
-        clock.submit(tick)
-        try:
-            yield bar
-        finally:
-            done.set()
-
-
 def _describe(
     recordings: Sequence[Recording], said: Sequence[Details | None]
 ) -> tuple[dict[int, Bundle], dict[int, Added]]:
     """By their places, the bundles of those that can be read, and the failures of the rest."""
     measure, described, failed = cache(manifest.measure), {}, {}
-    with _ticking("Reading", total=len(recordings)) as bar:
+    with ticking("Reading", total=len(recordings)) as bar:
         for index, (recording, details) in enumerate(zip(recordings, said, strict=True)):
             try:
                 if details is None:
@@ -153,7 +134,7 @@ def _settled(client: Client, results: list[Added], wait: bool) -> list[Added]:
     pending = sorted({added.episode_hash for added in results} - {""})
     outcomes: dict[str, dict[str, Any]] = {}
     pause_s, longest_s = _POLL_S
-    with _ticking("Converting on the server", total=len(pending)) as bar:
+    with ticking("Converting on the server", total=len(pending)) as bar:
         while True:
             for start in range(0, len(pending), MAX_IDS):
                 outcomes |= client.call("/api/outcomes", {"ids": pending[start : start + MAX_IDS]})

@@ -21,7 +21,7 @@ from egoverse.db.selection import FIELDS, Selection
 from egoverse.db.tables import COLUMNS, episodes
 from egoverse.errors import DataError, UsageError
 from egoverse.paths import user_path
-from egoverse.progress import progress
+from egoverse.progress import ticking
 
 THREADS = 32
 _IDENTITY = ("revision", "checksum", "zarr_processed_path")
@@ -159,14 +159,16 @@ class _Folder:
         pool = ThreadPoolExecutor(THREADS)
         try:
             futures = {pool.submit(self._fetch, e): e["row"]["episode_hash"] for e in entries}
-            for future in progress(as_completed(futures), "Syncing", total=len(futures)):
-                try:
-                    size = future.result()
-                except (DataError, FileNotFoundError) as error:
-                    report.failed[futures[future]] = str(error)
-                else:
-                    report.fetched += size > 0
-                    report.fetched_bytes += size
+            with ticking("Syncing", total=len(futures)) as bar:
+                for future in as_completed(futures):
+                    try:
+                        size = future.result()
+                    except (DataError, FileNotFoundError) as error:
+                        report.failed[futures[future]] = str(error)
+                    else:
+                        report.fetched += size > 0
+                        report.fetched_bytes += size
+                    bar.update()
         finally:
             self._stop.set()
             pool.shutdown(cancel_futures=True)

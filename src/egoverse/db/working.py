@@ -43,6 +43,8 @@ def drain(
             for id, bundle in leases.claim("queued", runner.slots - len(running), window):
                 original = only[id] if only else None
                 job = Job(id, bundle, db.stores.own, db.home / "scratch", original)
+                if only is None:  # nobody watches a bar, and a job can take hours
+                    log.info("%s: started", id)
                 running[runner.submit(job)] = job
             for future in wait(running, 5, FIRST_COMPLETED).done if running else ():
                 id = (job := running.pop(future)).episode_id
