@@ -302,3 +302,31 @@ def test_commands_that_write_name_their_egodb(cli, embedded, to, tmp_path, monke
     first = [("add", make_zarr(tmp_path / "a.zarr")), ("user", "add", "ada", "--lab", "rl2")]
     for command in (*first, ("backup", to), ("restore", to)):
         assert str(embedded.home) in cli(*command).stderr, command
+
+
+def test_a_restore_for_practice_cannot_harm_the_backup(embedded, to, tmp_path, caplog):
+    add([make_zarr(tmp_path / "a.zarr"), make_zarr(tmp_path / "b.zarr", 1)])
+    back_up(embedded, to)
+    before = tree(to)
+    with closing(EgoDB(tmp_path / "practice")) as practice:
+        restore(to, practice)
+        restore(to, practice)
+        withdraw(practice, ["a"])
+        assert tree(to) == before and "egoverse backup" in caplog.text
+        back_up(practice, to)  # it takes over after all
+        withdraw(practice, ["b"])
+    assert not list(to.rglob("zarr.json"))
+
+
+def test_a_restore_in_place_goes_on_reaching_its_backup(db, to, tmp_path, request, monkeypatch):
+    add(make_zarr(tmp_path / "a.zarr"))
+    back_up(db, to)
+    restore(to, db := lose_catalog(db, request, monkeypatch))
+    assert not withdraw(db, ["a"]).backups and not list(to.rglob("zarr.json"))
+
+
+def test_a_folder_made_by_hand_is_closed_to_other_users(embedded, to, tmp_path):
+    add(make_zarr(tmp_path / "a.zarr"))
+    to.mkdir(mode=0o755)
+    back_up(embedded, to)
+    assert not to.stat().st_mode & 0o077

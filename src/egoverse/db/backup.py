@@ -1,6 +1,8 @@
 """Backups. One is an embedded EgoDB in a folder, so it restores to a laptop or to servers."""
 
+import logging
 import os
+import platform
 import shutil
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -25,9 +27,13 @@ from egoverse.db.tables import episodes, facts, results, revisions, schema
 from egoverse.errors import DataError, UsageError
 from egoverse.paths import user_path
 
+log = logging.getLogger(__name__)
+
 _ROUNDS = 4
 _TAKEN = "taken"
 """The fact that says when a backup's rows were read."""
+_ORIGIN = "origin"
+"""The fact that says where the EgoDB stood that made the backups."""
 
 
 @dataclass
@@ -96,12 +102,15 @@ def restore(source: str | os.PathLike[str], db: EgoDB, *, verify: bool = False) 
             _check_not_behind(db, old, folder)
         report.taken = _fact(old, _TAKEN) if lost else ""
         uploads = _uploaded_since(db, report.taken)
+        in_place = _fact(old, _ORIGIN) == _place(db)
         later = ledger.in_store(old.stores.own) | ledger.in_store(db.stores.own)
 
         def load(connection: sa.Connection) -> None:
             copy_rows(old.catalog, connection)
             withdrawing.take_in(later, connection)
             narrowing.repeat(later, connection)
+            if not in_place:  # it may be for practice, and a withdrawal there is not meant
+                connection.execute(facts.delete().where(facts.c.name.startswith(ledger.BACKUP)))
 
         def copy(again: set[str]) -> None:
             _copy_files(old, db, again, report)
@@ -112,8 +121,10 @@ def restore(source: str | os.PathLike[str], db: EgoDB, *, verify: bool = False) 
 
         _until_settled(copy, db, verify, report)
     fsck.repair(db, [*fsck.fsck(db), *uploads])  # what the store got since the backup
-    if report.taken:
+    if report.taken and in_place:
         _set_fact(db, ledger.BACKUP + str(folder), report.taken)
+    elif report.taken:
+        log.info("This copy stands elsewhere. If it replaces the original, run 'egoverse backup'")
     db.catalog.analyze()
     report.episodes = db.count()
     return report
@@ -155,14 +166,23 @@ def _claim(db: EgoDB, folder: Path) -> None:
             f"{db} has no episodes or results to back up. For a shared EgoDB, set EGOVERSE_DB "
             "and EGOVERSE_STORE"
         )
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it gets the key, and raw files
+    folder.mkdir(parents=True, exist_ok=True)
     if (owner := backup.store_owner()) not in ("", _fact(db, "id")):
         raise UsageError(f"{folder} holds a backup of another catalog than {db}")
     files = (path for path in folder.rglob("[!.]*") if path.is_file())
     if not owner and any(files):
         raise UsageError(f"{folder} is neither empty nor a backup")
+    if not owner:
+        with suppress(OSError):  # some shares have no modes
+            folder.chmod(0o700)  # it gets the key, and raw files
     copy_object(db.stores.own, backup.stores.own, CATALOG_ID)
+    _set_fact(db, _ORIGIN, _place(db))
     _set_fact(db, name, _fact(db, name))
+
+
+def _place(db: EgoDB) -> str:
+    access = db.stores.own.access
+    return f"{platform.node()} {access.endpoint if access else ''} {db.stores.root}"
 
 
 def _is_unused(db: EgoDB) -> bool:
