@@ -14,7 +14,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from egoverse.db import rows, searching
+from egoverse.db import rows, searching, typos
 from egoverse.db.tables import COLUMNS, MEASURES, REVIEWS, STATUSES, episodes, texts
 from egoverse.errors import UsageError, check_choice, nearest
 
@@ -95,6 +95,7 @@ class Where:
             raise UsageError(f"filters must map columns to values, not be {filters!r:.80}")
         self.filters, self._alias, self._values = dict(filters or {}), alias, 0
         self._unhashed: list[str] = []
+        self._named: dict[str, set[str]] = {}
         self._given = {key: self._clause(key, test) for key, test in self.filters.items()}
         self._implied = {k: self._clause(k, v) for k, v in defaults.items() if k not in self._given}
         implied = sa.and_(sa.true(), *self._implied.values())
@@ -109,6 +110,9 @@ class Where:
                 f"cannot leave out the demonstrator {self._unhashed[0]!r}: these episodes have "
                 "hashes, whose key is out of reach. Give the hash, such as op_cf417f7aa6818507"
             )
+
+    def check_spelling(self, connection: sa.Connection) -> None:
+        typos.check(connection, self._named, self._alias)
 
     def explain_empty(self, connection: sa.Connection) -> str:
         """Why nothing matches, with the nearest values that do exist."""
@@ -170,6 +174,9 @@ class Where:
         if test in ("in", "not"):
             many = isinstance(value, Iterable) and not isinstance(value, str | bytes)
             among = self._among(key, values := list(value) if many else [value])
+            if key in typos.NAMES and (test == "not" or len(values) > 1):
+                named = (typed(key, name) for name in values if name not in (None, ""))
+                self._named.setdefault(key, set()).update(named)
             if (key, test) == ("operator", "not"):
                 names = [typed(key, name) for name in values if name]
                 plain = (name for name in names if name and not rows.is_operator_hash(name))

@@ -119,6 +119,7 @@ def _matches(connection: sa.Connection, where: Where, db: EgoDB) -> Selection:
             f"{unread.sum()} matching episodes, such as {first}, have no files to read"
         )
     where.check_exclusions(found.column("operator"))
+    where.check_spelling(connection)
     return replace(found, origin={"filters": _without_names(where.filters, found, db)})
 
 
@@ -173,4 +174,5 @@ def _narrow(selection: Selection, filters: Filters | None, db: EgoDB) -> Selecti
             elsewhere = connection.scalar(statement.limit(1))
             outside = f"no episode of the selection matches {where.filters!r:.200}"
             raise UsageError(outside if elsewhere else where.explain_empty(connection))
+        where.check_spelling(connection)
     return selection.take([id in keep for id in ids])
