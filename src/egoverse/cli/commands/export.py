@@ -44,4 +44,4 @@ def command(
     else:
         version = "v3.0" if kind == "lerobot-v3" else "v2.1"
         export_lerobot(episodes, out, version, fps=fps, joints=joints, keep_masked=keep_masked)
-    click.echo(f"Exported {len(selection)} episodes to {out}", err=True)
+    click.echo(f"Wrote {out}, from a selection of {len(selection):,} episodes", err=True)
