@@ -13,7 +13,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-cpu
+  image: rayproject/ray:2.61.0-py312-cpu  # the last Python that the aria extra runs on
   container_name: ray
 
 head_node_type: head

@@ -3,18 +3,30 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 prepare() {
-    local venv="$root/.venv" python="${PYTHON:-python3}" wanted
+    local venv="$root/.venv" version wanted
+    version=$(cat "$root/.python-version")
     wanted=$(cat "$root/pyproject.toml" "$root/constraints.txt" | cksum)
+    [ -x "$venv/bin/python$version" ] && [ -x "$venv/bin/pip" ] || make_venv "$venv" "$version"
     if [ "$(cat "$venv/installed-$1" 2>/dev/null)" != "$wanted" ]; then
-        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
-            echo "egoverse needs Python 3.11 or later; set PYTHON to one." >&2
-            exit 1
-        }
         echo "Installing egoverse[$1] into $venv. The first time takes a few minutes." >&2
-        [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
         "$venv/bin/python" -m pip install --quiet --constraint "$root/constraints.txt" \
             --editable "$root[$1]" >&2
         echo "$wanted" >"$venv/installed-$1"
     fi
     export PATH="$venv/bin:$PATH"
+}
+
+make_venv() {
+    if "python$2" -c '' 2>/dev/null; then
+        "python$2" -m venv --clear "$1"
+        return
+    fi
+    echo "There is no python$2 on the PATH, so uv will find or download one." >&2
+    local helper
+    helper=$(mktemp -d)
+    python3 -m venv "$helper"
+    "$helper/bin/pip" install --quiet uv >&2
+    "$helper/bin/uv" venv --quiet --clear --no-project --python "$2" "$1"
+    rm -r "$helper"
+    "$1/bin/python" -m ensurepip --default-pip >/dev/null
 }

@@ -25,9 +25,10 @@ def write_clip(
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options) as container:
         container.metadata.update(tags or {})
-        stream = container.add_stream(codec, rate=30, options={"crf": "5", "threads": "1"})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        quality = {} if codec == "mjpeg" else {"crf": "5"}
+        stream = container.add_stream(codec, rate=30, options={"threads": "1", **quality})
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         stream.codec_context.time_base = Fraction(1, 30 if path.suffix == ".avi" else 3000)
         for rgb, time_s in zip(pictures, times, strict=True):
             frame = av.VideoFrame.from_ndarray(rgb, "rgb24")

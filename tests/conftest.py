@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,11 @@ def require(available, reason):
     """Skip a test that lacks something; in CI, fail it."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("aria"):
+        require(find_spec("projectaria_tools"), "needs the aria extra, on Python 3.12")
 
 
 def isolate(patch, home):

@@ -1,5 +1,7 @@
 import pickle
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from itertools import islice
 
@@ -53,7 +55,9 @@ def names(batches):
     return [pair for b in batches for pair in zip(b["episode"], b["frame"].tolist(), strict=True)]
 
 
-@pytest.mark.parametrize(("workers", "start"), [(0, None), (2, "fork"), (1, "spawn")])
+@pytest.mark.parametrize(
+    ("workers", "start"), [(0, None), (2, "fork"), (1, "spawn"), (1, "forkserver")]
+)
 def test_a_pass_gives_each_valid_frame_once_and_equals_indexing(folder, workers, start):
     ds = dataset(folder)
     batches = list(ds.loader(16, workers, seed=0, start_method=start))
@@ -62,6 +66,15 @@ def test_a_pass_gives_each_valid_frame_once_and_equals_indexing(folder, workers,
     for i, name in enumerate(names(batches[:1])):
         for key in ("images.front_1", "actions", "mask", "state"):
             assert torch.equal(batches[0][key][i], ds.sample(*name)[key])
+
+
+def test_a_script_with_workers_needs_no_main_guard(folder, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import sys, egoverse\n"
+        "ds = egoverse.EgoVerseDataset(sys.argv[1], embodiment='human', mode='total')\n"
+        "print(sum(len(batch['frame']) for batch in ds.loader(16, workers=2)))\n"
+    )
+    assert int(subprocess.check_output([sys.executable, script, folder])) == len(VALID_FRAMES)
 
 
 def test_each_pass_has_a_new_order_that_follows_from_the_seed(folder):

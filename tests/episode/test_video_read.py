@@ -36,6 +36,14 @@ def test_a_rotation_tag_turns_the_picture(tmp_path, turns):
     assert np.abs(next(video.frames())[1].astype(int) - upright).mean() < 5
 
 
+def test_a_tag_that_is_not_utf8_is_no_fault(tmp_path):
+    path = write_clip(tmp_path / "a.mp4", 3)
+    clip = path.read_bytes()
+    assert b"VideoHandler" in clip
+    path.write_bytes(clip.replace(b"VideoHandler", b"Vid\xe9oHandler").replace(b"Lavf", b"L\xe4vf"))
+    assert len(list(open_video(path).frames())) == 3
+
+
 def test_real_phone_files(samples):
     turned = open_video(samples / "phone/rotated.mov")
     assert (turned.size_wh, turned.recorded_at.year) == ((320, 568), 2013)

@@ -92,7 +92,10 @@ def test_the_preview_is_h264_with_every_frame_in_its_colours(tmp_path):
     make_episode(tmp_path / "a.zarr", frames=40, size=(65, 47), preview=True)
     with av.open(tmp_path / "a.mp4") as video:
         frames = list(video.decode(video=0))
-        assert (video.streams.video[0].codec.name, frames[0].format.name) == ("h264", "yuv420p")
+        assert (video.streams.video[0].codec_context.name, frames[0].format.name) == (
+            "h264",
+            "yuv420p",
+        )
     assert [round(frame.time * 30) for frame in frames] == list(range(40))
     assert np.abs(frames[30].to_ndarray(format="rgb24")[9, 9] - (120.0, 0, 90)).max() < 6
 

@@ -1,7 +1,6 @@
 import json
 import shutil
 import sys
-from importlib.util import find_spec
 
 import cv2
 import numpy as np
@@ -15,14 +14,14 @@ from egoverse.formats import aria_mps, aria_vrs
 from egoverse.formats.timeline import Segments
 from egoverse.geometry import cameras, poses
 from tests.clips import matrices, write_csv
-from tests.conftest import require
+
+pytestmark = pytest.mark.aria
 
 START_US = 87551170813
 
 
 @pytest.fixture
 def aria(samples):
-    require(find_spec("projectaria_tools"), "needs the aria extra")
     return samples / "aria"
 
 

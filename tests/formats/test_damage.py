@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,6 @@ import pytest
 from egoverse import formats
 from egoverse.formats import hdf5
 from tests import damage
-from tests.conftest import require
 from tests.hostile import HOSTILE
 
 ARIA = [source for source in damage.SOURCES if source.startswith("aria")]
@@ -31,11 +29,10 @@ def fault(source, name, file, end, said):
     return "" if end == "refused" and part in said else said
 
 
-@pytest.mark.parametrize("aria", [False, True])
+@pytest.mark.parametrize("aria", [False, pytest.param(True, marks=pytest.mark.aria)])
 def test_each_damaged_file_is_refused_by_name_within_limits(request, tmp_path, aria):
     if aria:
         request.getfixturevalue("samples")
-        require(find_spec("projectaria_tools"), "needs the aria extra")
     sources = [source for source in damage.SOURCES if (source in ARIA) == aria]
     command = [sys.executable, "-m", "tests.damage", tmp_path, "2" if aria else "8", *sources]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -223,7 +223,7 @@ def test_pictures_in_the_table_and_unmapped_columns(tmp_path, convert, refusal):
 
 
 def test_a_rerun_recording_holds_each_picture_and_hand(people, tmp_path, cli):
-    from rerun.experimental import RrdReader
+    from rerun.chunk import RrdReader
 
     make_episode(people / "r.zarr", "eva_bimanual", 5)
     cli("export", "--data", people, "--format", "rerun", "--out", tmp_path / "out")

@@ -7,31 +7,30 @@ import subprocess
 import sys
 import unicodedata
 from functools import partial
-from importlib.util import find_spec
 
 import h5py
 import pytest
 
-from egoverse import EgoVerseDataset, formats
+import egoverse
+from egoverse import formats
 from egoverse.episode import Span, find_episodes, open_episode
 from tests import damage
-from tests.conftest import require
 from tests.factories import make_episode
 
 NAME = "café 折り कपड़े [1] 50%d a:b=c"
+ARIA = pytest.param("aria_gen1", marks=pytest.mark.aria)
 CAMERA = "caméra 左"
 apart = partial(unicodedata.normalize, "NFD")
 
 
 @pytest.mark.parametrize(
     "source",
-    ["human", "egodex", "mapped", "tracked", "mecka", "lerobot_v3", "lerobot_v2", "aria_gen1"],
+    ["human", "egodex", "mapped", "tracked", "mecka", "lerobot_v3", "lerobot_v2", ARIA],
 )
 def test_a_folders_name_changes_nothing(request, tmp_path, source):
     folder = apart(NAME) + os.fsdecode("é".encode("latin-1"))
     if source.startswith("aria"):
         request.getfixturevalue("samples")
-        require(find_spec("projectaria_tools"), "needs the aria extra")
     (plain := tmp_path / "plain/take").mkdir(parents=True)
     damage.SOURCES[source](plain)
     shutil.copytree(plain, odd := tmp_path / folder / "take")
@@ -101,4 +100,5 @@ def test_the_commands_keep_names_in_a_c_locale(tmp_path, monkeypatch):
         assert episode.cameras == ("front_1", CAMERA)
         assert episode.metadata.task == episode.annotations[0].text == NAME
     for source in (path, None):
-        assert f"images.{CAMERA}" in EgoVerseDataset(source, mode="total", image_size=8)[0]
+        dataset = egoverse.EgoVerseDataset(source, mode="total", image_size=8)
+        assert f"images.{CAMERA}" in dataset[0]

@@ -1,16 +1,16 @@
 """An upload is converted on a server, whose other files it must not bring into an episode."""
 
 import json
-from importlib.util import find_spec
+import sys
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
 
-from egoverse import formats
+from egoverse import extras, formats
 from egoverse.errors import DataError, EgoVerseError
 from egoverse.formats import aria_vrs, hdf5
-from tests.conftest import require
 
 ROWS = np.arange(8, dtype=np.uint8)
 
@@ -44,9 +44,18 @@ def test_options_cannot_name_a_table_in_another_folder(tmp_path, table):
         formats.convert(recording, tmp_path / "e.zarr")
 
 
+@pytest.mark.aria
 def test_a_list_of_vrs_chunks_is_not_followed(samples, tmp_path):
-    require(find_spec("projectaria_tools"), "needs the aria extra")
     chunks = {"chunks": [str(samples / "aria/gen2/recording.vrs")], "filename": "a" * 200}
     (tmp_path / "a.vrs").write_text(json.dumps(chunks))
     with pytest.raises(DataError, match="not an Aria recording"):
+        aria_vrs.Vrs(tmp_path / "a.vrs")
+
+
+@pytest.mark.parametrize(("minor", "advice"), [(12, "pip install"), (14, "on Python 3.12")])
+def test_without_the_aria_library_the_advice_suits_the_python(monkeypatch, tmp_path, minor, advice):
+    monkeypatch.setitem(sys.modules, "projectaria_tools.core", None)
+    monkeypatch.setattr(extras, "sys", SimpleNamespace(version_info=(3, minor), executable="py"))
+    (tmp_path / "a.vrs").write_bytes(b"VisionRe" + bytes(100))
+    with pytest.raises(EgoVerseError, match=advice):
         aria_vrs.Vrs(tmp_path / "a.vrs")

@@ -181,7 +181,11 @@ def test_ten_bit_hdr_hevc_is_tracked(cli, turning, tmp_path):
         stream = file.add_stream(
             "libx265", 30, {"preset": "ultrafast", "x265-params": "log-level=none"}
         )
-        stream.width, stream.height, stream.pix_fmt = 400, 240, "yuv420p10le"
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = (
+            400,
+            240,
+            "yuv420p10le",
+        )
         codec = stream.codec_context
         codec.color_trc, codec.color_primaries, codec.colorspace = 18, 9, 9
         for _, rgb in list(open_video(video).frames())[:20]:

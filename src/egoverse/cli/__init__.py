@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import sys
 from typing import Any
 
 import click
@@ -35,4 +36,10 @@ def main() -> None:
     log = logging.getLogger("egoverse")
     log.handlers = [_Messages()]
     log.setLevel(logging.INFO)
-    atexit.register(gc.freeze)  # a last collection would be a fifth of a short command's time
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    """It is a fifth of a short command's time. PyTorch's Triton lists what is left as leaks."""
+    if "torch" not in sys.modules:
+        gc.freeze()

@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from typing import Any, TypeVar
+from typing import Any
 
 from egoverse.control.interfaces import Robot, Teleoperator
 from egoverse.embodiments.robot import SIMULATED, RobotConfig
@@ -12,8 +12,6 @@ DRIVERS = {
     "arx5": "egoverse.control.arx5:Arx5Robot",
     SIMULATED: "egoverse.control.dry_run:DryRunRobot",
 }
-
-T = TypeVar("T")
 
 
 def connect(config: RobotConfig) -> Robot:
@@ -32,7 +30,7 @@ def teleoperator(name: str, config: RobotConfig) -> Teleoperator:
     return _make(name, Teleoperator, config, {})  # type: ignore[type-abstract]
 
 
-def _make(name: str, kind: type[T], config: RobotConfig, options: dict[str, Any]) -> T:
+def _make[T](name: str, kind: type[T], config: RobotConfig, options: dict[str, Any]) -> T:
     try:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -205,7 +205,7 @@ class EgoVerseDataset(Dataset):
         """The fastest way through the samples that have a valid action.
 
         Without a `seed`, the order comes from PyTorch's global generator. `start_method` is how
-        workers start: `fork`, `spawn` or `forkserver`.
+        workers start: `fork`, as on Linux by default, `spawn` or `forkserver`.
         """
         check_count("batch_size", batch_size, 1)
         check_count("workers", workers, 0)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ class Loader:
         depth = REMOTE_BATCHES_AHEAD * reader.remote
         windows = chain.from_iterable(threads.ahead(reader.windows, blocks, depth))
         usable = (window for window in windows if window.usable)
-        groups = iter(lambda: list(islice(usable, size)), [])
+        groups = batched(usable, size)
         kept = (group for group in groups if len(group) == size or not self.drop_last)
         return threads.ahead(reader.batch, kept, depth)
 
@@ -74,10 +74,17 @@ def in_workers(
         batch_size=None,
         num_workers=workers,
         pin_memory=pin_memory,
-        multiprocessing_context=start_method,
+        multiprocessing_context=start_method or _usual_start_method(),
         generator=torch.Generator(),  # or starting the workers would advance the global one
     )
     return map(_raise_faults, loader)
+
+
+def _usual_start_method() -> str:
+    """Python's own, except that its fork server would rerun a script and import PyTorch anew."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    method = method or multiprocessing.get_all_start_methods()[0]
+    return "fork" if method == "forkserver" else method
 
 
 def _raise_faults(item: Any) -> Any:

@@ -8,7 +8,7 @@ read for each picture. Memory holds a few numbers an episode, and no file stays 
 import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 Batch = dict[str, Any]
 """Samples stacked along a first axis. `episode` and texts are lists; the rest are tensors."""
 
-R = TypeVar("R")
 
 _NO_CAMERA = 2**63
 _EAGER_EPISODES, _EAGER_FRAMES = 20_000, 10_000_000
@@ -148,7 +147,7 @@ class SampleReader:
         batch["frame"] = torch.tensor([window.frame for window in windows])
         return batch
 
-    def _map(self, work: Callable[..., R], *items: Iterable[Any]) -> list[R]:
+    def _map[R](self, work: Callable[..., R], *items: Iterable[Any]) -> list[R]:
         return list((threads.requests().map if self.remote else map)(work, *items))
 
     def _window(self, index: int, episode: int, frame: int, left: int) -> Window:

@@ -6,10 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _REQUESTS_AT_ONCE = 96
 _LOCKS = 4096
@@ -31,7 +27,7 @@ def _state(pid: int) -> tuple[ThreadPoolExecutor, list[threading.Lock]]:
     return ThreadPoolExecutor(_REQUESTS_AT_ONCE), [threading.Lock() for _ in range(_LOCKS)]
 
 
-def ahead(work: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
+def ahead[T, R](work: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
     """`map`, with up to `depth` results being made in threads before they are asked for."""
     if not depth:
         yield from map(work, items)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 import sqlalchemy as sa
@@ -22,7 +22,6 @@ from egoverse.errors import DataError, UsageError
 from egoverse.extras import needs_extra
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _WRITE_LOCK = 0x65676F6462
 _IDS_PER_QUERY, _MANY_PAGES = 10_000, 25_000
@@ -157,13 +156,13 @@ class Catalog:
 
         return self._patiently(attempt)
 
-    def write(self, change: Callable[[sa.Connection], T]) -> T:
+    def write[T](self, change: Callable[[sa.Connection], T]) -> T:
         """Run `change` alone, in one transaction. It runs again if the connection is lost."""
         return self._write(
             lambda c: change(c.execution_options(**{tables.TURN: latest_turn(c) + 1}))
         )
 
-    def _write(self, change: Callable[[sa.Connection], T]) -> T:
+    def _write[T](self, change: Callable[[sa.Connection], T]) -> T:
         def attempt() -> T:
             with explained(self.engine), self.engine.begin() as connection:
                 connection.exec_driver_sql(
@@ -193,7 +192,7 @@ class Catalog:
             if count > max(2 * int((stat or "0").split()[0]), 5000):
                 self.analyze()
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
+    def _patiently[T](self, attempt: Callable[[], T]) -> T:
         deadline, pause = time.monotonic() + faults.PATIENCE_S, 0.1
         while True:
             try:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,7 +66,7 @@ def copy_objects(
         ThreadPoolExecutor(_THREADS) as pool,
         progress(None, "Copying files", unit="B", unit_scale=True) as bar,
     ):
-        while batch := list(islice(wanted, _BATCH)):
+        for batch in batched(wanted, _BATCH):
             keys, done = [meta["path"] for meta in batch], []
             copies = pool.map(partial(copy_object, source, target), keys)
             for meta, copied in zip(batch, copies, strict=True):

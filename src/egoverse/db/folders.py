@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -41,8 +41,7 @@ class FolderCatalog:
             with engine.connect() as connection:
                 for table in (tables.episodes, tables.texts):
                     connection.execute(sa.schema.CreateTable(table))
-                found = self._rows()
-                while batch := list(islice(found, 500)):
+                for batch in batched(self._rows(), 500):
                     rows.index_texts(connection, batch)
                     for keys in {tuple(row) for row in batch}:
                         alike = [row for row in batch if tuple(row) == keys]

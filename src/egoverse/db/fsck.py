@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import batched, chain, groupby
 from typing import TYPE_CHECKING, Literal
 
 import sqlalchemy as sa
@@ -122,7 +122,7 @@ def _set_aside(problem: Problem, connection: sa.Connection) -> None:
 
 def _run(pool: ThreadPoolExecutor, checks: Iterator[partial], what: str) -> Iterator[Problem]:
     with progress(None, what) as bar:
-        while batch := list(islice(checks, 500)):
+        for batch in batched(checks, 500):
             yield from filter(None, pool.map(lambda check: check(), batch))
             bar.update(len(batch))
 

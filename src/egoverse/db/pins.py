@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ def text(selection: Selection, fingerprints: dict[str, str]) -> Iterator[str]:
     yield json.dumps({**head, "columns": list(columns)}, default=str)[:-1] + ', "episodes": ['
     rows = progress(zip(*columns.values(), strict=True), "Writing", total=len(selection))
     lines, joint = map(json.dumps, rows), "\n"
-    while some := list(islice(lines, 2000)):
+    for some in batched(lines, 2000):
         yield joint + ",\n".join(some)
         joint = ",\n"
     yield "\n]}\n"

@@ -3,11 +3,11 @@
 import ast
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +74,8 @@ def import_registry(
         db.check_store()  # only its key tells their names
     is_file = source is not None and "://" not in source
     lines = _csv_lines(Path(str(source))) if is_file else _sql_lines(source or published_database())
-    found = iter(progress(_parse_all(lines, seen, report), "Importing", unit=" rows"))
-    while batch := list(islice(found, _BATCH)):
+    found = progress(_parse_all(lines, seen, report), "Importing", unit=" rows")
+    for batch in batched(found, _BATCH):
         counts = db.catalog.write(partial(_merge, db, batch, publish))
         for name, count in counts.items():
             setattr(report, name, getattr(report, name) + count)
@@ -211,7 +211,7 @@ def _segments(value: Any) -> list[rows.Row] | None:
 
 
 def _merge(
-    db: EgoDB, batch: list[rows.Row], publish: bool, connection: sa.Connection
+    db: EgoDB, batch: Sequence[rows.Row], publish: bool, connection: sa.Connection
 ) -> dict[str, int]:
     e, w, ids = episodes.c, withdrawals.c, [row["episode_hash"] for row in batch]
     names = "episode_hash source content_hash revision edited zarr_processed_path num_frames"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import batched
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -54,8 +54,7 @@ class Selection:
         """From rows of `FIELDS`, in any order."""
         lists: dict[str, list[Any]] = {name: [] for name in FIELDS}
         shared: dict[str, str] = {}
-        rows = iter(rows)
-        while batch := list(islice(rows, 2000)):
+        for batch in batched(rows, 2000):
             for name, values in zip(FIELDS, zip(*batch, strict=True), strict=True):
                 repeats = FIELDS[name] is object and name not in _UNIQUE
                 lists[name] += map(shared.setdefault, values, values) if repeats else values

@@ -70,10 +70,11 @@ class Video:
             if start_s > 0 and stream.time_base:
                 container.seek(int(start_s / stream.time_base), stream=stream)
             for frame in _decode(container, self.path, whole=start_s <= 0):
-                if start_s <= 0 or frame.time >= start_s:
+                time_s = frame.time or 0.0
+                if start_s <= 0 or time_s >= start_s:
                     rgb = _to_rgb(scaler, frame, width, height)
                     turn = _TURNS.get(self.quarter_turns)
-                    yield frame.time, rgb if turn is None else cv2.rotate(rgb, turn)
+                    yield time_s, rgb if turn is None else cv2.rotate(rgb, turn)
 
     def pictures(self, size_wh: tuple[int, int]) -> Iterator[np.ndarray | bytes]:
         """Each frame as a writer takes it. Motion JPEG that needs no change is not decoded."""
@@ -126,9 +127,7 @@ def _opened(path: Path) -> Iterator[InputContainer]:
     if not path.is_file():
         raise DataError(f"the video {path.name} is missing")
     try:
-        container = av.open(
-            str(path.absolute()), container_options=_OPEN_OPTIONS, metadata_errors="replace"
-        )
+        container = av.open(str(path.absolute()), container_options=_OPEN_OPTIONS)
     except av.FFmpegError:
         raise DataError(
             f"the video {path.name} is truncated, or is not an MP4, MOV, MKV or AVI file"

@@ -35,7 +35,7 @@ def write_video(
                 "g": str(keyframe_every or max(round(fps), 1)),
             },
         )
-        stream.pix_fmt = "yuv420p"
+        stream.codec_context.pix_fmt = "yuv420p"
         stream.codec_context.colorspace = 6  # BT.601, which the conversion below uses
         count = 0
 
@@ -44,7 +44,7 @@ def write_video(
             if rgb.shape[0] % 2 or rgb.shape[1] % 2:
                 rgb = np.pad(rgb, ((0, rgb.shape[0] % 2), (0, rgb.shape[1] % 2), (0, 0)), "edge")
             if not count:
-                stream.height, stream.width = rgb.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = rgb.shape[:2]
             yuv = np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420), np.uint8)
             frame = av.VideoFrame.from_ndarray(yuv, format="yuv420p")
             frame.pts = count

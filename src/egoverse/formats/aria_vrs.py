@@ -57,7 +57,7 @@ def _growing_by(most_bytes: int) -> Iterator[None]:
 
 
 def _open(path: Path) -> Any:
-    with needs_extra("aria"):
+    with needs_extra("aria", last_python=(3, 12)):
         from projectaria_tools.core import data_provider
 
     with tempfile.TemporaryFile() as log:

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from egoverse.config import Config, read_yaml
 from egoverse.errors import UsageError
 
 MAPPING_FILE = "egoverse.yaml"
 """A mapping file of this name applies to its folder and the folders below."""
-
-ConfigT = TypeVar("ConfigT", bound=Config)
 
 
 def read_mapping(path: Path, formats: Iterable[str]) -> dict[str, Any]:
@@ -21,7 +19,7 @@ def read_mapping(path: Path, formats: Iterable[str]) -> dict[str, Any]:
     return {**values, "origin": str(path.absolute())}
 
 
-def parse_mapping(
+def parse_mapping[ConfigT: Config](
     schema: type[ConfigT], options: Mapping[str, Any], preset: Mapping[str, Any] | None = None
 ) -> ConfigT:
     """A mapping file's values, laid over those of a layout that was recognised."""

@@ -1,7 +1,7 @@
 """A tracked video's tables of camera poses and keypoints, as series on the frames' clock."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Literal
 
@@ -82,7 +82,7 @@ def egomotion_rows(root: Path, spec: Poses, times_s: np.ndarray) -> Iterator[np.
     frame = 0
     with (root / spec.file).open(encoding="utf-8-sig", errors="replace") as file:
         lines = (line for line in file if line.strip() and not line.startswith("#"))
-        while chunk := list(islice(lines, 1000)):
+        for chunk in batched(lines, 1000):
             try:
                 pose = np.loadtxt(chunk, usecols=(1, 2, 3, 10, 7, 8, 9), ndmin=2)
             except ValueError as error:

@@ -7,14 +7,11 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Lock
-from typing import TypeVar
 
 import cv2
 import numpy as np
 
 from egoverse.extras import needs_extra
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -37,7 +34,7 @@ def libraries_on_one_thread() -> Iterator[None]:
         sys.setswitchinterval(turn_s)
 
 
-def ahead(items: Iterator[T], count: int) -> Generator[T, None, None]:
+def ahead[T](items: Iterator[T], count: int) -> Generator[T, None, None]:
     """`items`, of which a thread makes up to `count` before they are asked for."""
     pool = ThreadPoolExecutor(1)
     try:

@@ -25,7 +25,7 @@ def check_time(episode: Episode, notes: Notes) -> None:
     steps = np.diff(episode.times_s, prepend=0.0)
     gaps = steps > max_gap_s(episode.fps)
     gaps[list(episode.breaks)] = False
-    notes.measure("time_gaps", gaps.sum())
+    notes.measure("time_gaps", int(gaps.sum()))
     message = f"time jumps by up to {steps[gaps].max(initial=0):.2f} s; no chunk crosses a jump"
     notes.flag("time_gap", gaps, message, keys.TIMESTAMPS)
 

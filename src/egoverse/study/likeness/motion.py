@@ -45,7 +45,7 @@ class Movement:
     def of(cls, selection: Selection, index: int) -> "Movement":
         found = cached(selection, index, _KEY, _measure)
         shapes = found["shapes"].astype(np.float32)
-        directions = poses.unit(shapes.reshape(len(shapes), np.prod(shapes.shape[1:])))
+        directions = poses.unit(shapes.reshape(len(shapes), int(np.prod(shapes.shape[1:]))))
         together_m = float(found["together_m"])
         return cls(directions, found["travel_m"], together_m, found["lost"], found["faulty"])
 

@@ -5,15 +5,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
-from typing import TypeVar
 
 from egoverse.db.results import Recorded
 from egoverse.db.rows import fold
 from egoverse.errors import UsageError, nearest
 from egoverse.study.statistics import Estimate, mean_interval
 from egoverse.study.trials.comparisons import Comparison, compare
-
-K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -136,7 +133,9 @@ def _one_scale(results: list[Recorded]) -> list[Recorded]:
     ]
 
 
-def _grouped(results: Iterable[Recorded], by: Callable[[Recorded], K]) -> dict[K, list[Recorded]]:
+def _grouped[K: Hashable](
+    results: Iterable[Recorded], by: Callable[[Recorded], K]
+) -> dict[K, list[Recorded]]:
     groups = defaultdict(list)
     for result in results:
         groups[by(result)].append(result)
