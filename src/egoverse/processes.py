@@ -24,7 +24,7 @@ def process_pool(workers: int, **environment: str) -> Iterator[ProcessPoolExecut
     They leave Ctrl-C to this process, and end at once when the block does, or this process.
     """
     alive, keep_alive = multiprocessing.Pipe(duplex=False)
-    start = (alive, {"OMP_NUM_THREADS": "1", **environment})
+    start = (alive, {"OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1", **environment})
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start, start)
     try:
         yield pool

@@ -1,5 +1,8 @@
 """JPEG pictures, and the one way in which they are brought to training size."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import cv2
 import numpy as np
 import simplejpeg
@@ -56,6 +59,17 @@ def decode(
     except ValueError as error:
         raise DataError(f"the JPEG cannot be decoded ({error})") from None
     return rgb if size is None or direct else resize(rgb, size, out)
+
+
+@contextmanager
+def opencv_on_one_thread() -> Iterator[None]:
+    """For many small calls, between which its other threads would only spin."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)
 
 
 def resize(rgb: np.ndarray, size: int, out: np.ndarray | None = None) -> np.ndarray:

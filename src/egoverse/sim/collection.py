@@ -12,6 +12,7 @@ from pathlib import Path
 
 from egoverse.db import EgoDB, add
 from egoverse.embodiments import HUMAN
+from egoverse.episode.pictures import opencv_on_one_thread
 from egoverse.errors import DataError, UsageError, check_choice
 from egoverse.processes import in_order
 from egoverse.progress import progress
@@ -110,7 +111,8 @@ def _record(
     name = trial.name + suffix
     path = folder / name / f"{name}.zarr"
     record = partial(record_person, tracker=tracker) if who == HUMAN else partial(record_robot, who)
-    return path, record(trial, path, RATE_HZ // fps)
+    with opencv_on_one_thread():
+        return path, record(trial, path, RATE_HZ // fps)
 
 
 def _store(paths: list[Path], db: EgoDB) -> None:

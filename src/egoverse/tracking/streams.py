@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Lock
 
-import cv2
 import numpy as np
 
+from egoverse.episode.pictures import opencv_on_one_thread
 from egoverse.extras import needs_extra
 
 
@@ -23,14 +23,12 @@ def libraries_on_one_thread() -> Iterator[None]:
     with needs_extra("track"):
         from threadpoolctl import threadpool_limits
 
-    before, turn_s = cv2.getNumThreads(), sys.getswitchinterval()
+    turn_s = sys.getswitchinterval()
     sys.setswitchinterval(3e-4)
-    cv2.setNumThreads(1)
     try:
-        with threadpool_limits(1):
+        with opencv_on_one_thread(), threadpool_limits(1):
             yield
     finally:
-        cv2.setNumThreads(before)
         sys.setswitchinterval(turn_s)
 
 
