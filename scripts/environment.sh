@@ -17,6 +17,7 @@ prepare() {
 }
 
 make_venv() {
+    [ ! -e "$1" ] || echo "Replacing $1, which is no environment of Python $2." >&2
     if "python$2" -c '' 2>/dev/null; then
         "python$2" -m venv --clear "$1"
         return

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from egoverse.paths import is_dir
+
 
 @contextmanager
 def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
@@ -26,7 +28,7 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
         if durable:
             _flush(path.parent)
     finally:
-        if draft.is_dir():
+        if is_dir(draft):
             shutil.rmtree(draft, ignore_errors=True)
         else:
             draft.unlink(missing_ok=True)

@@ -109,6 +109,18 @@ def test_the_references_layout(db, tmp_path):
     assert not [key for key in keys(db) if MS in key]
 
 
+def test_a_worker_that_lacks_an_extra_leaves_the_upload_for_another(db, tmp_path, monkeypatch):
+    def lacking(*_):
+        raise MissingExtraError("this needs an extra")
+
+    db.stores.own.put(f"raw_v2/eva/{MS}.hdf5", make_demo(tmp_path / "a.hdf5"))
+    db.stores.own.put(f"raw_v2/eva/{MS}_metadata.json", b"{}")
+    with monkeypatch.context() as patch:
+        patch.setattr(robot_hdf5, "find", lacking)
+        assert not run_pass(db)
+    assert run_pass(db) == {"registered": 1, "done": 1}
+
+
 def test_a_passing_fault_is_retried_and_a_lasting_one_recorded(db, queued, monkeypatch):
     convert, calls = formats.convert, []
 

@@ -80,11 +80,11 @@ def in_workers(
     return map(_raise_faults, loader)
 
 
-def _usual_start_method() -> str:
-    """Python's own, except that its fork server would rerun a script and import PyTorch anew."""
-    method = multiprocessing.get_start_method(allow_none=True)
-    method = method or multiprocessing.get_all_start_methods()[0]
-    return "fork" if method == "forkserver" else method
+def _usual_start_method() -> str | None:
+    """Not Python 3.14's default, a fork server, which reruns a script and imports PyTorch anew."""
+    default = multiprocessing.get_all_start_methods()[0]
+    method = multiprocessing.get_start_method(allow_none=True) or default
+    return "fork" if method == default == "forkserver" else None
 
 
 def _raise_faults(item: Any) -> Any:

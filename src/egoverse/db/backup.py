@@ -25,7 +25,7 @@ from egoverse.db.manifest import revision_folder
 from egoverse.db.scratch import locked, scratch
 from egoverse.db.tables import episodes, facts, results, revisions, schema
 from egoverse.errors import DataError, UsageError
-from egoverse.paths import user_path
+from egoverse.paths import exists, is_file, user_path
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def back_up(db: EgoDB, to: str | os.PathLike[str], *, verify: bool = False) -> C
         scratch(folder / ".drafts") as home,
         closing(EgoDB(home, store=folder / "store")) as draft,
     ):
-        if (folder / CATALOG_FILE).is_file():
+        if is_file(folder / CATALOG_FILE):
             with suppress(DataError), closing(EgoDB(folder)) as old:  # a damaged one is replaced
                 _check_not_behind(db, old, folder)
 
@@ -90,7 +90,7 @@ def restore(source: str | os.PathLike[str], db: EgoDB, *, verify: bool = False) 
     Later withdrawals and revocations hold. If it is cut short, run it again.
     """
     folder, report = user_path(source).resolve(), Copied()
-    if not (folder / CATALOG_FILE).is_file() or not (folder / "store" / OPERATOR_KEY).is_file():
+    if not is_file(folder / CATALOG_FILE) or not is_file(folder / "store" / OPERATOR_KEY):
         raise UsageError(f"{folder} holds no finished backup; 'egoverse backup' makes one")
     with scratch(db.home / "scratch") as home, closing(EgoDB(home, store=folder / "store")) as old:
         for name in (CATALOG_FILE, f"{CATALOG_FILE}-wal"):  # opening may migrate it
@@ -156,7 +156,7 @@ def _claim(db: EgoDB, folder: Path) -> None:
     backup, name = EgoDB(folder), ledger.BACKUP + str(folder)
     if folder.is_relative_to(Path(db.stores.root).resolve()) or folder == db.home.resolve():
         raise UsageError(f"{folder} is part of this EgoDB; a backup needs a folder of its own")
-    if (taken := _fact(db, name)) and not folder.exists():
+    if (taken := _fact(db, name)) and not exists(folder):
         raise UsageError(
             f"{folder} had a backup on {taken[:10]}, and is gone: is its disk mounted? To start "
             "a new backup there, make the folder"
@@ -169,7 +169,7 @@ def _claim(db: EgoDB, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if (owner := backup.store_owner()) not in ("", _fact(db, "id")):
         raise UsageError(f"{folder} holds a backup of another catalog than {db}")
-    files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    files = (path for path in folder.rglob("[!.]*") if is_file(path))
     if not owner and any(files):
         raise UsageError(f"{folder} is neither empty nor a backup")
     if not owner:
@@ -215,7 +215,7 @@ def _uploaded_since(db: EgoDB, taken: str) -> list[Problem]:
 
 def _replace_catalog(draft: Path, folder: Path) -> None:
     # Closing moves the rows from the log to the file, and SQLite says nothing if that fails.
-    if (draft / f"{CATALOG_FILE}-wal").exists():
+    if exists(draft / f"{CATALOG_FILE}-wal"):
         raise UnavailableError(f"cannot finish the catalog in {folder}: is its disk full?")
     for suffix in ("-wal", "-shm"):
         Path(folder, CATALOG_FILE + suffix).unlink(missing_ok=True)

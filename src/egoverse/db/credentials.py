@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
-from egoverse.paths import user_path
+from egoverse.paths import is_file, user_path
 
 ENV_FILE = "~/.egoverse_env"
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "S3_ENDPOINT_URL")
@@ -42,7 +42,7 @@ class Access:
 def published_settings() -> dict[str, str]:
     """The variables of `~/.egoverse_env`, under those of the process. The file is never run."""
     path = user_path(ENV_FILE)
-    found = dict(_assignments(path)) if path.is_file() else {}
+    found = dict(_assignments(path)) if is_file(path) else {}
     return found | {name: value for name, value in os.environ.items() if value}
 
 

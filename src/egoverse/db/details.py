@@ -20,7 +20,7 @@ from egoverse.episode import Metadata
 from egoverse.errors import UsageError, nearest
 from egoverse.formats import ZARR, Recording
 from egoverse.formats.tables import open_table
-from egoverse.paths import user_path
+from egoverse.paths import exists, user_path
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ def read_batch(path: Path, recordings: Sequence[Recording], base: Details) -> li
             raise UsageError(f"{where}: {name!r} may be {places[0]} or {places[1]}; add its folder")
         if not matches:
             log.warning("%s: %r is none of the recordings being added", where, name)
-            unknown += [] if beside.exists() else [f"{where}: there is no {name!r}"]
+            unknown += [] if exists(beside) else [f"{where}: there is no {name!r}"]
         for index, depth, _ in matches:
             other = chosen.get(index)
             if other and other[0] == depth and other[1] != details:

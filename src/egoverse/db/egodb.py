@@ -24,7 +24,7 @@ from egoverse.db.rows import Row, clean, is_operator_hash
 from egoverse.db.stores import Stores
 from egoverse.db.tables import COLUMNS, episodes, facts, texts
 from egoverse.errors import DataError, UsageError
-from egoverse.paths import user_path
+from egoverse.paths import exists, user_path
 
 CATALOG_FILE = "catalog.sqlite"
 OPERATOR_KEY, CATALOG_ID = "private/operator.key", "private/catalog.id"
@@ -74,7 +74,7 @@ class EgoDB:
         if self._database:
             return Catalog(self._database, create=self._create)
         path = self.home / CATALOG_FILE
-        if not self._create and not path.exists():
+        if not self._create and not exists(path):
             raise UnavailableError(f"{path} does not exist")
         self.home.mkdir(parents=True, exist_ok=True)
         return Catalog(sa.URL.create("sqlite", database=str(path)), create=self._create)

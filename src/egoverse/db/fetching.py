@@ -14,6 +14,7 @@ from egoverse.db import heads
 from egoverse.db.manifest import MAX_BYTES, Entry, Manifest, check_names, file_names, manifest_key
 from egoverse.db.store import Store
 from egoverse.errors import DataError
+from egoverse.paths import exists
 
 
 def read_manifest(store: Store, key: str, checksum: str) -> Manifest:
@@ -60,7 +61,7 @@ class Fetcher:
     def fill(self, folder: Path) -> int:
         """Make `folder` hold just these files, keeping what it has. Returns the bytes fetched."""
         files = self.files
-        present = set(file_names(folder)) if folder.exists() else set()
+        present = set(file_names(folder)) if exists(folder) else set()
         kept = {name for name in present if name in files and holds(folder / name, files[name])}
         for name in present - kept:
             (folder / name).unlink()

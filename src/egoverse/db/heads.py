@@ -13,6 +13,7 @@ from typing import NamedTuple
 from egoverse.db.manifest import MAX_BYTES, Manifest
 from egoverse.db.store import Store
 from egoverse.errors import DataError
+from egoverse.paths import exists
 
 _SMALL_BYTES, _PART_BYTES = 32 << 10, 1 << 20
 
@@ -34,7 +35,7 @@ def pack(folder: Path, manifest: Manifest, known: Mapping[str, bytes] | None = N
     """
     small, parts = min(max(_SMALL_BYTES, manifest.size // 200), _PART_BYTES), []
     for name, (size, *_) in manifest.files.items():
-        if known is not None and not (folder / name).exists():
+        if known is not None and not exists(folder / name):
             parts.append(known.get(name, b""))
             continue
         kept = size if size <= small else min(size // 500 + 8192, _PART_BYTES)

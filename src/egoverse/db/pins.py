@@ -22,6 +22,7 @@ from egoverse.db.rows import clean
 from egoverse.db.selection import FIELDS, Selection
 from egoverse.db.tables import REGISTRY, episodes, revisions, withdrawals
 from egoverse.errors import DataError, UsageError
+from egoverse.paths import is_dir
 from egoverse.progress import progress
 
 log = logging.getLogger(__name__)
@@ -166,7 +167,7 @@ def in_folder(pin: Selection) -> Selection:
             journals[parent] = journal.read(parent).withdrawn_now()
         if id in journals[parent]:
             lost[id] = "withdrawn"
-        elif not Path(folder).is_dir():
+        elif not is_dir(Path(folder)):
             changed[id] = f"{folder} is gone"
         elif fingerprint(folder) != expected:
             changed[id] = f"the files in {folder} differ"

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from egoverse.episode import open_episode, preview_path
+from egoverse.paths import is_file
 
 
 def beside(path: Path) -> list[Path]:
@@ -12,6 +13,6 @@ def beside(path: Path) -> list[Path]:
     are not blurred, and the hands do not lie on its pictures.
     """
     own = preview_path(path)
-    found = [file for file in (own, own.with_stem(f"{own.stem}_video")) if file.is_file()]
+    found = [file for file in (own, own.with_stem(f"{own.stem}_video")) if is_file(file)]
     tracking = found and open_episode(path).metadata.extra.get("tracking")
     return [] if isinstance(tracking, dict) and tracking.get("preview") is False else found

@@ -28,6 +28,7 @@ from egoverse.episode import (
 from egoverse.episode.quality import assess
 from egoverse.episode.video_read import copy_pictures
 from egoverse.errors import DataError, EgoVerseError, MissingExtraError
+from egoverse.paths import exists
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +123,7 @@ def _process(job: Job, folder: Path) -> Product:
 def recognise(main: Path) -> formats.Recording:
     found = next(formats.discover([main]))
     if isinstance(found, formats.Unreadable):
-        raise DataError(found.reason)
+        raise (MissingExtraError if found.lacks_extra else DataError)(found.reason)
     return found
 
 
@@ -145,7 +146,7 @@ class _SharedFiles:
         self._sizes: dict[Path, int] = {}
 
     def fetch(self, store: Store, bundle: Bundle, file: RawFile, workspace: Path) -> Path:
-        if workspace not in self._folders or not self._folders[workspace].exists():
+        if workspace not in self._folders or not exists(self._folders[workspace]):
             self._folders[workspace] = self.stack.enter_context(scratch(workspace))
         path = self._folders[workspace] / file.sha256
         if self._sizes.pop(path, None) is None:

@@ -24,7 +24,7 @@ from egoverse.db.tables import REGISTRY, episodes, revisions, withdrawals
 from egoverse.embodiments import Embodiment
 from egoverse.errors import DataError, UsageError
 from egoverse.formats.tables import open_table
-from egoverse.paths import user_path
+from egoverse.paths import is_file, user_path
 from egoverse.progress import progress
 
 FPS = 30
@@ -100,7 +100,7 @@ def _csv_lines(path: Path) -> Iterator[Line]:
 def _sql_lines(url: str | sa.URL) -> Iterator[Line]:
     engine = create_engine(url)
     is_sqlite = engine.dialect.name == "sqlite"
-    if is_sqlite and not Path(engine.url.database or "").is_file():
+    if is_sqlite and not is_file(Path(engine.url.database or "")):
         raise UsageError(f"{engine.url.database} does not exist")
     name = "episodes" if is_sqlite else "app.episodes"
     try:

@@ -18,7 +18,7 @@ from egoverse.db.rows import is_operator_hash
 from egoverse.db.selection import FIELDS, Selection
 from egoverse.db.tables import episodes
 from egoverse.errors import DataError, UsageError
-from egoverse.paths import user_path
+from egoverse.paths import exists, is_dir, user_path
 from egoverse.progress import progress
 
 if TYPE_CHECKING:
@@ -51,9 +51,9 @@ def select(
     if isinstance(source, Selection):
         return _narrow(source, filters, db)
     path = user_path(source).absolute()
-    if path.is_dir():
+    if is_dir(path):
         return _from_folder(path, filters, db)
-    if not path.exists():
+    if not exists(path):
         raise UsageError(
             f"{path} does not exist: give a folder of episodes, a pin or a filter file"
         )
@@ -76,7 +76,7 @@ def find_episode(
     from egoverse.episode import open_episode
 
     name = os.fspath(id_or_path)
-    if user_path(name).exists():
+    if exists(user_path(name)):
         return open_episode(name, as_stored=as_stored)
     if "/" in name:
         raise UsageError(f"{name} does not exist")

@@ -23,6 +23,7 @@ from egoverse.db.credentials import ENV_FILE, Access, aws_session
 from egoverse.db.faults import UnavailableError
 from egoverse.db.manifest import check_names
 from egoverse.errors import DataError, UsageError
+from egoverse.paths import exists
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -149,7 +150,7 @@ class Store:
     def delete_below(self, prefix: str) -> None:
         if self.access is not None:
             self.delete(meta["path"] for meta in self.list(prefix))
-        elif Path(self.url, prefix).exists():
+        elif exists(Path(self.url, prefix)):
             shutil.rmtree(Path(self.url, prefix))
 
     def _ask(self, request: Callable[..., Any], key: str, **options: Any) -> Any:

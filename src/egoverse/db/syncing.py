@@ -20,7 +20,7 @@ from egoverse.db.selecting import Source, select
 from egoverse.db.selection import FIELDS, Selection
 from egoverse.db.tables import COLUMNS, episodes
 from egoverse.errors import DataError, UsageError
-from egoverse.paths import user_path
+from egoverse.paths import exists, is_dir, is_file, user_path
 from egoverse.progress import ticking
 
 THREADS = 32
@@ -58,7 +58,7 @@ def sync(
     try:
         selection = _resolve(source, db)
     except (UsageError, DataError):
-        if (folder / journal.FOLDER).is_dir():  # even a selection that lost everything withdraws
+        if is_dir(folder / journal.FOLDER):  # even a selection that lost everything withdraws
             with _lock(folder):
                 _Folder(folder, db).remove_withdrawn()
         raise
@@ -68,8 +68,8 @@ def sync(
 
 
 def _resolve(source: Source, db: EgoDB) -> Selection:
-    is_file = isinstance(source, str | os.PathLike) and user_path(source).is_file()
-    pin = pins.read(user_path(source)) if is_file else None  # type: ignore[arg-type]
+    from_file = isinstance(source, str | os.PathLike) and is_file(user_path(source))
+    pin = pins.read(user_path(source)) if from_file else None  # type: ignore[arg-type]
     selection = select(source, db=db) if pin is None else pin
     if selection.stores is not None:
         return selection
@@ -92,7 +92,7 @@ class _Folder:
         report = Synced(len(selection), lost=dict(selection.lost))
         report.removed = self.remove_withdrawn()
         wanted, have = self._entries(selection), self._journal.entries
-        others = [id for id in have if id not in wanted and self._place(id).exists()]
+        others = [id for id in have if id not in wanted and exists(self._place(id))]
         report.others = 0 if prune else len(others)
         for id in others if prune else ():
             self._remove(id)
@@ -180,9 +180,9 @@ class _Folder:
         store, key = self._db.stores.locate(row["zarr_processed_path"])
         fetcher = Fetcher(store, key, row["checksum"], self._stop)
         files = fetcher.files
-        whole = place.exists() and self._inspect(place, files, row["episode_hash"])
+        whole = exists(place) and self._inspect(place, files, row["episode_hash"])
         if not whole:
-            if place.exists():
+            if exists(place):
                 shutil.rmtree(draft, ignore_errors=True)
                 place.rename(draft)
             size = fetcher.fill(draft)
@@ -211,7 +211,7 @@ class _Folder:
     def _remove(self, id: str) -> None:
         draft = self._drafts / rows.check_id(id)
         shutil.rmtree(draft, ignore_errors=True)
-        if id in self._journal.entries and self._place(id).exists():
+        if id in self._journal.entries and exists(self._place(id)):
             self._drafts.mkdir(exist_ok=True)
             shutil.rmtree(self._place(id).rename(draft))
         self._journal.entries.pop(id, None)

@@ -16,7 +16,7 @@ from egoverse.embodiments.layout import ActionLayout, Rotation
 from egoverse.embodiments.names import SIDES, Embodiment
 from egoverse.errors import UsageError, check_choice
 from egoverse.geometry import cameras, poses
-from egoverse.paths import user_path
+from egoverse.paths import is_file, user_path
 
 BUILT_IN = Path(__file__).with_name("robots")
 PRESETS = ("a", "b", "c")
@@ -257,7 +257,7 @@ def robot_file(name: str | Path) -> Path:
     """The config of robot `a`, `b` or `c`, or the given file."""
     if str(name).lower() in PRESETS:
         return BUILT_IN / f"{str(name).lower()}.yaml"
-    if not (path := user_path(name)).is_file():
+    if not is_file(path := user_path(name)):
         raise UsageError(f"{name} is neither a robot config file nor one of {', '.join(PRESETS)}")
     return path
 

@@ -17,6 +17,7 @@ from av.video.reformatter import VideoReformatter
 
 from egoverse.episode.pictures import MAX_PIXELS, check_size
 from egoverse.errors import DataError
+from egoverse.paths import is_file
 
 SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi")
 STORED_WIDTH = 640
@@ -124,7 +125,7 @@ def usual_rate(times_s: np.ndarray) -> float:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[InputContainer]:
-    if not path.is_file():
+    if not is_file(path):
         raise DataError(f"the video {path.name} is missing")
     try:
         container = av.open(str(path.absolute()), container_options=_OPEN_OPTIONS)

@@ -25,7 +25,7 @@ from egoverse.episode.video_write import write_video
 from egoverse.episode.zarr_read import MAX_ROWS, MAX_SPANS
 from egoverse.episode.zarr_write import ShardWriter
 from egoverse.errors import DataError, UsageError
-from egoverse.paths import user_path
+from egoverse.paths import exists, user_path
 from egoverse.progress import progress
 
 
@@ -83,7 +83,7 @@ class EpisodeWriter:
         if not MIN_FPS <= self.fps <= MAX_FPS:
             raise UsageError(f"fps must be from {MIN_FPS} to {MAX_FPS}, not {self.fps}")
         for path in (self._path, preview_path(self._path))[: 1 + self.preview]:
-            if path.exists():
+            if exists(path):
                 raise UsageError(
                     f"{path} already exists and would be overwritten; use another name"
                 )
@@ -185,7 +185,7 @@ class EpisodeWriter:
 
     def _drop_lone_preview(self) -> None:
         """It appears a moment before the episode, and would stand in the way of another try."""
-        if self.preview and not self._path.exists():
+        if self.preview and not exists(self._path):
             preview_path(self._path).unlink(missing_ok=True)
 
     def _check_order(self, stamps: np.ndarray) -> None:

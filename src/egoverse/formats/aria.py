@@ -17,6 +17,7 @@ from egoverse.formats.hands import BLOCK_FRAMES, add_hand
 from egoverse.formats.source import Recording, Unreadable, Waiting, counted, time_in_name
 from egoverse.formats.timeline import Segments, Series, check_overlap
 from egoverse.geometry import poses
+from egoverse.paths import is_file
 
 NAME = "aria"
 VERSION = 1
@@ -28,7 +29,7 @@ _TURNING_RAD_S = 0.1
 
 
 def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
-    if path.suffix.lower() != ".vrs" or not path.is_file():
+    if path.suffix.lower() != ".vrs" or not is_file(path):
         return
     vrs = aria_vrs.Vrs(path)
     recording = Recording(

@@ -18,6 +18,7 @@ from egoverse.embodiments import SIDES
 from egoverse.errors import DataError
 from egoverse.formats.tables import open_table
 from egoverse.formats.timeline import Segments
+from egoverse.paths import is_file
 
 PROGRAM = "aria_mps"
 SLAM, HANDS, GAZE = "slam", "hand_tracking", "eye_gaze"
@@ -45,7 +46,7 @@ def find_files(vrs: Path) -> dict[str, Path]:
     for feature, names in FILES.items():
         places = [place for folder in folders for place in (folder / feature, folder)]
         paths = (place / name for name in names for place in places)
-        if not failure(vrs, feature) and (path := next(filter(Path.is_file, paths), None)):
+        if not failure(vrs, feature) and (path := next(filter(is_file, paths), None)):
             found[feature] = path
     return found
 

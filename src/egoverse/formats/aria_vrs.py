@@ -18,6 +18,7 @@ from egoverse.errors import DataError
 from egoverse.extras import needs_extra
 from egoverse.formats.timeline import Segments
 from egoverse.geometry import poses
+from egoverse.paths import exists
 
 SIZE_WH, K = published.FRONT_CAMERAS["aria"]
 
@@ -46,7 +47,7 @@ def _quiet(log: IO[bytes] | None = None) -> Iterator[None]:
 def _growing_by(most_bytes: int) -> Iterator[None]:
     """The library allocates whatever a damaged header declares. Only Linux can stop it."""
     before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if _USAGE.exists():
+    if exists(_USAGE):
         limit = int(_USAGE.read_text().split()[5]) * resource.getpagesize() + most_bytes
         if soft == resource.RLIM_INFINITY or limit < soft:
             resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))

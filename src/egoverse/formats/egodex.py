@@ -16,6 +16,7 @@ from egoverse.formats import hdf5
 from egoverse.formats.hands import BLOCK_FRAMES, add_hand
 from egoverse.formats.source import Recording, counted
 from egoverse.geometry import cameras, poses
+from egoverse.paths import is_file
 
 if TYPE_CHECKING:
     import h5py
@@ -37,14 +38,14 @@ JOINTS = (
 
 
 def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
-    if path.suffix.lower() not in hdf5.SUFFIXES or not path.is_file():
+    if path.suffix.lower() not in hdf5.SUFFIXES or not is_file(path):
         return
     with hdf5.open_hdf5(path) as file:
         if _CAMERA not in file:
             return
         metadata = _metadata(file.attrs, path.parent.name)
     video = path.with_suffix(".mp4")
-    if not video.is_file():
+    if not is_file(video):
         raise DataError(f"its video {video.name} is missing")
     try:  # the capture session's start, whose time zone is not stated
         moment = datetime.strptime(metadata.recording, "%Y-%m-%d_%H-%M-%S").replace(tzinfo=UTC)

@@ -15,6 +15,7 @@ from egoverse.episode.video_read import usual_rate
 from egoverse.errors import UsageError
 from egoverse.formats.hands import add_hand
 from egoverse.formats.lens import Lens
+from egoverse.paths import exists
 from egoverse.tracking.optics import Optics
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def write_tracked(
 
     name, fps = footage.videos[0].path.name, usual_rate(footage.times_s)
     board = Board(square_m=settings.board_square_m or Board.square_m)
-    preview = not preview_path(out).exists()  # clip.zarr's is clip.mp4, which may be the video
+    preview = not exists(preview_path(out))  # clip.zarr's is clip.mp4, which may be the video
     with (
         libraries_on_one_thread(),
         closing(Tracker(footage, board)) as tracker,

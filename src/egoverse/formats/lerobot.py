@@ -20,6 +20,7 @@ from egoverse.formats.hands import BLOCK_FRAMES
 from egoverse.formats.lerobot_meta import ACTION, STATE, Listed, reading
 from egoverse.formats.mapping import MAPPING_FILE
 from egoverse.formats.source import Recording, Unreadable
+from egoverse.paths import is_dir, is_file
 
 NAME = "lerobot"
 VERSION = 1
@@ -47,7 +48,7 @@ class _Said(Config):
 
 
 def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording | Unreadable]:
-    if not path.is_dir() or (info := lerobot_meta.read_info(path)) is None:
+    if not is_dir(path) or (info := lerobot_meta.read_info(path)) is None:
         return
     lacking: dict[int, str] = {}
     with reading("its metadata"):
@@ -66,7 +67,7 @@ def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording | Unreada
         count = 0
         for count, listed in enumerate(lerobot_meta.list_episodes(path, info, videos), 1):  # noqa: B007
             files = (listed.data, *(file for file, _ in listed.videos.values()))
-            if lost := [name for name in files if not (path / name).is_file()]:
+            if lost := [name for name in files if not is_file(path / name)]:
                 lacking[listed.index] = lost[0]
             elif notes is None:
                 yield _recording(path, files, listed, mapping, None)

@@ -14,6 +14,7 @@ from egoverse.episode.zarr_read import MAX_ROWS
 from egoverse.errors import DataError, EgoVerseError
 from egoverse.extras import needs_extra
 from egoverse.formats.source import MAX_ROW_VALUES
+from egoverse.paths import is_file
 
 STATE, ACTION = "observation.state", "action"
 INFO = "meta/info.json"
@@ -110,7 +111,7 @@ def _json_lines(root: Path, name: str) -> Iterator[dict[str, Any]]:
 
 def read_notes(root: Path) -> dict[int, dict[str, Any]] | None:
     """By episode; None if the dataset is not an export of ours."""
-    if not (root / OURS).is_file():
+    if not is_file(root / OURS):
         return None
     notes = {}
     for note in _json_lines(root, OURS):
@@ -124,7 +125,7 @@ def read_notes(root: Path) -> dict[int, dict[str, Any]] | None:
 
 def read_info(root: Path) -> dict[str, Any] | None:
     """None if the folder is not a LeRobot dataset."""
-    if not (root / INFO).is_file():
+    if not is_file(root / INFO):
         return None
     with reading(INFO):
         info = parse_json(LocalFiles(str(root)).read(INFO))

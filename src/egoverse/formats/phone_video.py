@@ -13,6 +13,7 @@ from egoverse.formats import from_pixels
 from egoverse.formats.lens import Lens
 from egoverse.formats.mapping import parse_mapping
 from egoverse.formats.source import Recording
+from egoverse.paths import is_file
 from egoverse.tracking.optics import Optics
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Settings(from_pixels.Settings):
 
 
 def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
-    if path.suffix.lower() in SUFFIXES and path.is_file():
+    if path.suffix.lower() in SUFFIXES and is_file(path):
         yield describe(path, options)
 
 
@@ -43,10 +44,10 @@ def describe(path: Path, options: Mapping[str, Any]) -> Recording:
         raise UsageError("give a focal length or a calibration, not both")
     beside, video = path.with_name(CALIBRATION), open_video(path)
     origin = options.get("origin", "the settings")
-    if not (settings.focal_px or settings.calibration) and beside.is_file():
+    if not (settings.focal_px or settings.calibration) and is_file(beside):
         settings = settings.model_copy(update={"calibration": Lens.load(beside)})
         origin = beside
-    elif beside.is_file() and Path(origin).is_file():
+    elif is_file(beside) and is_file(Path(origin)):
         raise UsageError(f"both {origin} and {beside} give the lens; keep one of them")
     try:
         _lens(video, settings)  # a wrong one is refused before the video is uploaded

@@ -11,10 +11,10 @@ from typing import Any, cast
 
 from egoverse.episode import Metadata, is_episode, open_episode
 from egoverse.episode.video_read import SUFFIXES as VIDEO_SUFFIXES
-from egoverse.errors import DataError, EgoVerseError, check_choice
+from egoverse.errors import DataError, EgoVerseError, MissingExtraError, check_choice
 from egoverse.formats.mapping import MAPPING_FILE, read_mapping
 from egoverse.formats.source import Recording, Source, Unreadable, Waiting, counted
-from egoverse.paths import user_path
+from egoverse.paths import exists, is_dir, is_file, user_path
 
 BUILT_IN = ("egodex", "aria", "robot_hdf5", "lerobot", "tracked_video", "stereo_rig", "phone_video")
 """Modules of this package. The first to claim a path has it."""
@@ -43,7 +43,7 @@ def get_source(name: str) -> Source:
 
 def convert(recording: Recording, out: Path, metadata: Metadata | None = None) -> None:
     """Write the episode at `out`, and its preview beside it. Bad input is an `EgoVerseError`."""
-    if lost := [name for name in recording.files if not (recording.root / name).is_file()]:
+    if lost := [name for name in recording.files if not is_file(recording.root / name)]:
         raise DataError(f"the recording lacks its file {lost[0]}")
     get_source(recording.format).convert(recording, Path(out), metadata or recording.metadata)
 
@@ -96,8 +96,12 @@ class _Walk:
     def search(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Found]:
         for name in paths:
             path = Path(os.path.abspath(user_path(name)))  # noqa: PTH100
-            if not path.exists():
-                yield Unreadable(path, "no such file or folder")
+            try:
+                reason = "" if exists(path) else "no such file or folder"
+            except OSError as error:
+                reason = str(error)
+            if reason:
+                yield Unreadable(path, reason)
                 continue
             before = self.hits
             yield from self.visit(path)
@@ -116,7 +120,7 @@ class _Walk:
 
     def _bare_video(self, video: Path) -> list[Found]:
         episodes = (video.with_suffix(".zarr"), video.with_suffix(""))
-        datasets = (folder for folder in video.parents if (folder / "meta/info.json").is_file())
+        datasets = (folder for folder in video.parents if is_file(folder / "meta/info.json"))
         if owner := next(filter(is_episode, episodes), None) or next(datasets, None):
             return [Unreadable(video, f"it belongs to {owner}; name that instead")]
         try:
@@ -132,7 +136,7 @@ class _Walk:
             return
         try:
             yield from self._claim(path, self._ask(path))
-            if path not in self._claimed and path.is_dir():
+            if path not in self._claimed and is_dir(path):
                 yield from self._descend(path)
             elif path not in self._claimed and path.suffix.lower() in VIDEO_SUFFIXES:
                 self._videos.append(path)
@@ -141,7 +145,7 @@ class _Walk:
 
     def owner_of(self, path: Path) -> Iterator[Found]:
         """For a named file that is no main file, such as an EgoDex video: its recording."""
-        if path.is_file():
+        if is_file(path):
             for main in (*self._namesakes(path), path.parent):
                 try:
                     found = [item for item in self._ask(main) if path in _members(item)]
@@ -181,11 +185,11 @@ class _Walk:
             yield item
 
     def _ask(self, path: Path) -> Iterator[Found]:
-        is_dir = path.is_dir()
-        if is_dir and is_episode(path):
+        folder = is_dir(path)
+        if folder and is_episode(path):
             yield _stored_episode(path)
             return
-        options = self.mapping(path if is_dir else path.parent)
+        options = self.mapping(path if folder else path.parent)
         named = options.get("format")
         asked = (name for name in sources() if name != _BARE_VIDEO)
         for name in sorted(asked, key=lambda name: name != named):
@@ -199,7 +203,7 @@ class _Walk:
         if self._given is not None:
             return self._given
         if folder not in self._mappings:
-            if (folder / MAPPING_FILE).is_file():
+            if is_file(folder / MAPPING_FILE):
                 self._mappings[folder] = read_mapping(folder / MAPPING_FILE, sources())
             else:
                 self._mappings[folder] = self.mapping(folder.parent) if folder.name else {}
@@ -209,7 +213,7 @@ class _Walk:
 def _unreadable(path: Path, error: Exception) -> Unreadable:
     """One recording must not stop the search, whatever a library makes of it."""
     if isinstance(error, EgoVerseError | OSError):
-        return Unreadable(path, str(error))
+        return Unreadable(path, str(error), isinstance(error, MissingExtraError))
     log.debug("unexpected fault", exc_info=error)
     return Unreadable(path, f"unexpected {type(error).__name__}: {error}")
 
@@ -220,7 +224,7 @@ def _members(item: Found) -> list[Path]:
 
 def _stored_episode(path: Path) -> Recording:
     episode = open_episode(path)
-    files = (file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
+    files = (file.relative_to(path).as_posix() for file in path.rglob("*") if is_file(file))
     rest = sorted(name for name in files if name != "zarr.json" and "/." not in f"/{name}")
     return Recording(
         ZARR,

@@ -13,6 +13,7 @@ from egoverse.formats.columns import Block, RobotMapping
 from egoverse.formats.hands import BLOCK_FRAMES
 from egoverse.formats.mapping import MAPPING_FILE, parse_mapping
 from egoverse.formats.source import Recording, time_in_name
+from egoverse.paths import is_file
 
 if TYPE_CHECKING:
     import h5py
@@ -32,7 +33,7 @@ _WIDTHS = (robot_layouts.ARM_WIDTH, 2 * robot_layouts.ARM_WIDTH)
 
 
 def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
-    if path.suffix.lower() not in hdf5.SUFFIXES or not path.is_file():
+    if path.suffix.lower() not in hdf5.SUFFIXES or not is_file(path):
         return
     with hdf5.open_hdf5(path) as file:
         preset = {"cameras": _cameras(file)}

@@ -58,6 +58,8 @@ class Unreadable:
 
     path: Path
     reason: str
+    lacks_extra: bool = False
+    """Whether the fault is this installation's, so that another may read it."""
 
 
 @dataclass(frozen=True)

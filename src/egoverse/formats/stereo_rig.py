@@ -18,6 +18,7 @@ from egoverse.formats.lens import Lens
 from egoverse.formats.mapping import parse_mapping
 from egoverse.formats.source import Recording
 from egoverse.formats.tables import open_table
+from egoverse.paths import is_dir
 
 NAME = "stereo_rig"
 VERSION = 1
@@ -66,7 +67,7 @@ class _Camera(Config):
 
 
 def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
-    if not path.is_dir():
+    if not is_dir(path):
         return
     files = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
     videos = [

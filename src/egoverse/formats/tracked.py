@@ -16,7 +16,7 @@ from egoverse.formats import phone_video, stereo_rig
 from egoverse.formats.lens import Lens, pinhole_fields
 from egoverse.formats.registry import convert, mapping_for
 from egoverse.geometry.board import Board
-from egoverse.paths import user_path
+from egoverse.paths import exists, is_dir, user_path
 from egoverse.tracking.calibration import from_board
 
 
@@ -26,14 +26,14 @@ def track(path: Path, out: Path, task: str = "", settings: Mapping[str, Any] | N
     `settings` are laid over those of an egoverse.yaml; `calibration` may name a file.
     """
     path, out, given = path.absolute(), user_path(out), dict(settings or {})
-    source = stereo_rig if path.is_dir() else phone_video
+    source = stereo_rig if is_dir(path) else phone_video
     if odd := [name for name in given if name not in source.Settings.model_fields]:
         raise UsageError(f"{odd[0]} does not apply to a {source.NAME.replace('_', ' ')}")
-    if out.exists():
+    if exists(out):
         raise UsageError(f"{out} already exists, and episodes are never overwritten")
     if isinstance(given.get("calibration"), Path):
         given["calibration"] = Lens.load(given["calibration"])
-    options = mapping_for(path if path.is_dir() else path.parent)
+    options = mapping_for(path if is_dir(path) else path.parent)
     options = dict(options) if options.get("format") == source.NAME else {}
     if given.keys() & {"focal_px", "calibration"}:
         options |= {"focal_px": None, "calibration": None}
@@ -69,7 +69,7 @@ def calibrate(video: Path, out: Path | None = None) -> dict[str, Any]:
     """
     if out is None:
         out = video.with_name(phone_video.CALIBRATION)
-        if out.exists():
+        if exists(out):
             raise UsageError(f"{out} exists; name it as --out to replace it")
     if out.suffix not in (".yaml", ".yml"):
         raise UsageError(f"a calibration is a .yaml file, which {out} is not")

@@ -23,6 +23,7 @@ from egoverse.formats.spans import read_spans
 from egoverse.formats.timeline import Segments, Series, check_overlap
 from egoverse.formats.track_tables import Keypoints, Poses, TableFile
 from egoverse.geometry import poses
+from egoverse.paths import is_dir, is_file
 
 NAME = "tracked_video"
 VERSION = 1
@@ -54,25 +55,25 @@ class Layout(Config):
 
 
 def find(path: Path, options: Mapping[str, Any]) -> Iterator[Recording]:
-    if not path.is_dir():
+    if not is_dir(path):
         return
-    preset, metadata = mecka.preset(path) if (path / mecka.POSES).is_file() else ({}, Metadata())
+    preset, metadata = mecka.preset(path) if is_file(path / mecka.POSES) else ({}, Metadata())
     layout = parse_mapping(Layout, options, preset)
     layout = _as_on_disk(layout, path)
     tables = [layout.poses.file, layout.keypoints.file]
-    lost = [name for name in tables if not (path / name).is_file()]
+    lost = [name for name in tables if not is_file(path / name)]
     if len(lost) == len(tables):
         return
     if lost:
         raise DataError(f"its table {lost[0]} is missing")
     video = _only_video(path, layout.video)
     changes: dict[str, Any] = {}
-    if (path / _CALIBRATION).is_file():
+    if is_file(path / _CALIBRATION):
         changes["calibration"] = Lens.load(path / _CALIBRATION)
     elif layout.calibration is None:
         raise DataError(f"its {_CALIBRATION} is missing")
     for name in _OPTIONAL:
-        if (table := getattr(layout, name)) and (path / table.file).is_file():
+        if (table := getattr(layout, name)) and is_file(path / table.file):
             tables.append(table.file)
         elif table and name in options:
             raise DataError(f"its table {table.file} is missing")

@@ -19,6 +19,7 @@ from egoverse.data import Group
 from egoverse.db import pins as pin_files
 from egoverse.episode.keys import CONVENTIONS
 from egoverse.errors import DataError, UsageError
+from egoverse.paths import exists, is_file
 from egoverse.policy import manifest
 from egoverse.policy.config import TrainConfig
 from egoverse.policy.language import TextEncoder
@@ -116,7 +117,7 @@ class Checkpoint:
     def pin(self, embodiment: str, side: Side) -> db.Selection | None:
         """One side of the split as it was written, or None where it was empty."""
         path = self.pin_file(embodiment, side)
-        if side == "valid" and path.name not in self.files and not path.exists():
+        if side == "valid" and path.name not in self.files and not exists(path):
             return None
         with reading(path):
             return pin_files.load(path)
@@ -151,7 +152,7 @@ class Checkpoint:
             (draft / MANIFEST).write_text(json.dumps(self._manifest(draft)), encoding="utf-8")
 
     def _manifest(self, folder: Path) -> dict[str, Any]:
-        written = sorted(filter(Path.is_file, folder.rglob("*")))
+        written = sorted(filter(is_file, folder.rglob("*")))
         return {
             "version": manifest.VERSION,
             "conventions": CONVENTIONS,

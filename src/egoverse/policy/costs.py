@@ -9,6 +9,7 @@ from statistics import median
 
 from egoverse.data.frame_cache import bytes_needed
 from egoverse.errors import UsageError
+from egoverse.paths import exists
 from egoverse.policy.config import TrainConfig
 from egoverse.policy.corpus import Corpus
 from egoverse.policy.language import TextEncoder
@@ -39,7 +40,7 @@ def check_disk(
         sum(sizes) + _PIN_BYTES * sum(map(len, corpus.pins.values())) + (text.bytes if text else 0)
     )
     needed = (KEPT + 1) * one  # the oldest goes only once the next is whole
-    free = shutil.disk_usage(next(path for path in (run, *run.parents) if path.exists())).free
+    free = shutil.disk_usage(next(path for path in (run, *run.parents) if exists(path))).free
     frames = sum(
         len(dataset) * len(dataset.cameras)
         for name, dataset in corpus.mixture.datasets.items()

@@ -11,6 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from egoverse.atomic import write_text
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
+from egoverse.paths import exists
 from egoverse.policy.config import TrainConfig
 
 
@@ -48,7 +49,7 @@ def _open_wandb(run: Path, config: TrainConfig) -> Any:
     with needs_extra("wandb"):
         import wandb
 
-    if not (identity := run / "wandb-id").exists():
+    if not exists(identity := run / "wandb-id"):
         write_text(identity, secrets.token_hex(8))
     entity, _, project = str(config.wandb).rpartition("/")
     try:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from egoverse.errors import UsageError
-from egoverse.paths import user_path
+from egoverse.paths import exists, user_path
 
 MANIFEST, CONFIG = "checkpoint.json", "config.yaml"
 WEIGHTS, TRAINING = "weights.safetensors", "training.safetensors"
@@ -33,7 +33,7 @@ def newest(run: Path) -> Path | None:
 def find(path: str | Path) -> Path:
     """One checkpoint's folder, or the newest in a run's."""
     path = user_path(path)
-    folder = path if (path / MANIFEST).exists() else newest(path)
+    folder = path if exists(path / MANIFEST) else newest(path)
     if folder is None:
         raise UsageError(f"{path} holds no checkpoint; `egoverse train --out {path}` makes one")
     return folder

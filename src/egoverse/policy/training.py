@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from egoverse.errors import EgoVerseError, UsageError
-from egoverse.paths import user_path
+from egoverse.paths import exists, user_path
 from egoverse.policy import run_folder, synthetic
 from egoverse.policy.checkpoint import Checkpoint
 from egoverse.policy.config import TrainConfig
@@ -249,7 +249,7 @@ def _next(loader: Iterator[Any], interrupted: threading.Event) -> tuple[Any, Exc
 @contextmanager
 def _ranks(run: Path) -> Iterator[Ranks]:
     """Only the leader speaks, and the caller's random numbers are left as they were."""
-    if (run / run_folder.MANIFEST).exists():
+    if exists(run / run_folder.MANIFEST):
         raise UsageError(f"{run} is one checkpoint; name the folder of its run")
     ranks, messages = Ranks.join(run), logging.getLogger("egoverse")
     level = messages.level

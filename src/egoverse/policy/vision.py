@@ -5,7 +5,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from egoverse.errors import UsageError
-from egoverse.paths import user_path
+from egoverse.paths import is_file, user_path
 from egoverse.policy.batch_norm import BatchNorm
 from egoverse.policy.config import VisionConfig
 from egoverse.policy.fast.tiled import Conv3x3
@@ -84,8 +84,8 @@ def pretrained_weights(name: str) -> dict[str, Tensor]:
 
     try:
         path = user_path(name)
-        is_file = path.is_file() or not name.startswith("timm/")
-        return load_file(path if is_file else hf_hub_download(name, "model.safetensors"))
+        local = is_file(path) or not name.startswith("timm/")
+        return load_file(path if local else hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # the hub's client and the file's reader each have their own
         raise UsageError(
             f"cannot get the ResNet-18 weights {name!r} ({type(error).__name__}: {error}). "

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from egoverse.atomic import write_text
 from egoverse.episode.json_text import parse_json
 from egoverse.errors import DataError, UsageError
+from egoverse.paths import exists
 from egoverse.sim.trials import Trial
 
 SCORES = "scores.json"
@@ -54,7 +55,7 @@ def read_scores(folder: Path, seeds: Sequence[int] | None = None) -> dict[str, A
 
 def check_replaceable(folder: Path, settings: Mapping[str, Any], trials: Sequence[Trial]) -> None:
     """Earlier scores give way only to the same rollouts, or to more of them."""
-    if not (folder / SCORES).exists():
+    if not exists(folder / SCORES):
         return
     old = read_scores(folder)
     done = {(row["seed"], row["scene"]) for row in old["rollouts"]}

@@ -17,7 +17,7 @@ from egoverse.atomic import write_text
 from egoverse.db import EgoDB, Selection, select
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
-from egoverse.paths import user_path
+from egoverse.paths import exists, user_path
 from egoverse.settings import EGODB_SETTINGS
 
 with needs_extra("sim"):
@@ -126,8 +126,8 @@ def _describe(selection: Selection) -> dict[str, Any]:
 @contextmanager
 def _claim(out: Path) -> Iterator[None]:
     """A mark lies in `out` until the demo ends. What an interrupted one left is moved aside."""
-    mark, taken = out / ".unfinished-demo", [name for name in _OUTPUTS if (out / name).exists()]
-    if taken and not mark.exists():
+    mark, taken = out / ".unfinished-demo", [name for name in _OUTPUTS if exists(out / name)]
+    if taken and not exists(mark):
         raise UsageError(f"{out} already holds {', '.join(taken)}: choose another --out")
     out.mkdir(parents=True, exist_ok=True)
     with mark.open("a") as file:
@@ -137,7 +137,7 @@ def _claim(out: Path) -> Iterator[None]:
             raise UsageError(f"another demo is running in {out}") from None
         if taken:
             places = (out / f"interrupted-{number}" for number in itertools.count(1))
-            (aside := next(place for place in places if not place.exists())).mkdir()
+            (aside := next(place for place in places if not exists(place))).mkdir()
             for name in taken:
                 (out / name).rename(aside / name)
             log.info("Starting again. The interrupted demo is now in %s", aside)

@@ -18,7 +18,7 @@ from egoverse import settings
 from egoverse.atomic import atomic
 from egoverse.errors import EgoVerseError
 from egoverse.extras import needs_extra
-from egoverse.paths import user_path
+from egoverse.paths import is_file, user_path
 
 log = logging.getLogger(__name__)
 
@@ -65,10 +65,10 @@ def model_bytes(model: Model) -> bytes:
     """From the folder that `EGOVERSE_MODELS` names, or else downloaded once into the cache."""
     folder = _folder()
     for name in model.names:
-        if (folder / name).is_file():
+        if is_file(folder / name):
             return _read(folder / name)
     path = folder / Path(model.published).name
-    if not path.is_file():
+    if not is_file(path):
         if os.environ.get(FOLDER_VARIABLE):
             raise ModelError(f"the models folder {folder} lacks {path.name} or {model.names[-1]}")
         _download(model, path)

@@ -6,6 +6,7 @@ import click
 
 from egoverse.cli.filters import where_option
 from egoverse.cli.output import json_option, plain, print_json, print_table
+from egoverse.paths import exists
 
 if TYPE_CHECKING:
     from egoverse.db import Query, Selection
@@ -63,7 +64,7 @@ def command(
     from egoverse.db.filters import parse_where
     from egoverse.db.query import parse_hold_out
 
-    if out.exists() and not force:
+    if exists(out) and not force:
         raise click.ClickException(
             f"{out} exists, and may be the only record of a selection; use --force"
         )

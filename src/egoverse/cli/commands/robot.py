@@ -12,6 +12,7 @@ import click
 
 from egoverse.cli.output import json_option, print_json, print_table
 from egoverse.errors import EgoVerseError, UsageError
+from egoverse.paths import exists
 
 if TYPE_CHECKING:
     from egoverse.control import Robot, Teleoperator
@@ -104,7 +105,7 @@ def _job(
             metadata=Metadata(**labels),
         )
     finally:
-        if path and path.exists():
+        if path and exists(path):
             click.echo(path)
     click.echo(f"Ran for {done.seconds:.1f} s; held still in {done.held} ticks.", err=True)
 
@@ -122,7 +123,7 @@ def init(preset: str, out: Path) -> None:
     from egoverse.atomic import write_text
     from egoverse.embodiments.robot import robot_file
 
-    if out.exists():
+    if exists(out):
         raise UsageError(f"{out} already exists")
     write_text(out, robot_file(preset).read_text(encoding="utf-8"))
     click.echo(out)

@@ -4,7 +4,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from egoverse.cli.output import json_option, print_json, print_table
-from egoverse.paths import user_path
+from egoverse.paths import exists, user_path
 
 
 @click.command()
@@ -42,7 +42,7 @@ def command(
 
     if spans and annotations:
         raise click.UsageError("give --spans or --annotations, not both")
-    if user_path(name).exists() and not (out or dry_run):
+    if exists(user_path(name)) and not (out or dry_run):
         raise click.UsageError("an episode's folder needs --out, for its pieces")
     episode = db.find_episode(name)
     if spans:

@@ -8,7 +8,7 @@ from egoverse.episode.quality.report import Report, assess
 from egoverse.episode.reader import open_episode
 from egoverse.episode.validate import Finding
 from egoverse.errors import EgoVerseError
-from egoverse.paths import user_path
+from egoverse.paths import exists, is_dir, user_path
 from egoverse.progress import progress
 
 
@@ -17,11 +17,11 @@ def assess_paths(paths: Iterable[str], *, pictures: bool = True) -> dict[str, Re
     reports: dict[str, Report] = {}
     episodes: list[str] = []
     for path in paths:
-        found = list(find_episodes(path)) if user_path(path).is_dir() else []
+        found = list(find_episodes(path)) if is_dir(user_path(path)) else []
         if not found:
-            exists = user_path(path).exists()
+            there = exists(user_path(path))
             reason = "it holds no episode; raw recordings go through `egoverse add`"
-            reports[path] = _unreadable(reason if exists else "no such folder")
+            reports[path] = _unreadable(reason if there else "no such folder")
         episodes += found
     for path in progress(dict.fromkeys(episodes), "Validating", unit="episode"):
         try:

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt
 
 from egoverse.config import Config, read_yaml
 from egoverse.errors import UsageError, check_choice
-from egoverse.paths import user_path
+from egoverse.paths import is_file, user_path
 from egoverse.policy.config import TrainConfig, merge
 from egoverse.policy.resolve import setting
 
@@ -210,7 +210,7 @@ def load(config: str | Path, settings: Sequence[str] = ()) -> Design:
 
 def _find(name: str, folder: Path) -> Path:
     for path in (folder / user_path(name), SHIPPED / f"{name}.yaml"):
-        if path.is_file():
+        if is_file(path):
             return path
     raise UsageError(f"{name!r} is neither a file nor one of the designs {', '.join(shipped())}")
 

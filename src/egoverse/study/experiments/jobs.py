@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from egoverse.atomic import write_text
 from egoverse.errors import DataError
+from egoverse.paths import exists
 from egoverse.policy import run_folder
 from egoverse.policy.config import TrainConfig
 from egoverse.study.experiments.design import Rollouts
@@ -47,7 +48,7 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return all(path.exists() for path in (self.folder / _TRAINED, *self._files().values()))
+        return all(exists(path) for path in (self.folder / _TRAINED, *self._files().values()))
 
     def results(self) -> dict[str, dict[str, Any]]:
         """What a report needs: of `evaluate` under `OFFLINE`, and of `rollout` by domain."""
@@ -64,12 +65,12 @@ class Job:
     def __call__(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.folder / ".study.lock"):  # another design may share the run
-            if not (self.folder / _TRAINED).exists():
+            if not exists(self.folder / _TRAINED):
                 self._train()
-            if self.offline and not (path := self._files()[OFFLINE]).exists():
+            if self.offline and not exists(path := self._files()[OFFLINE]):
                 self._score(self.offline, path)
             for domain, path in self._files().items():
-                if self.simulator and not path.exists():
+                if self.simulator and not exists(path):
                     self._roll_out(self.simulator, domain, path.parent)
 
     def _files(self) -> dict[str, Path]:
@@ -105,7 +106,7 @@ class Job:
         expert = self.folder.with_name(f"expert-{robot}") / out.name
         expert.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(expert / ".lock"):
-            if not (expert / sim.SCORES).exists():
+            if not exists(expert / sim.SCORES):
                 sim.rollout(None, trials, expert, robot=robot)
         rows = sim.read_scores(expert, range(test.rollouts))["rollouts"]
         possible = [row["possible"] for row in rows]

@@ -9,6 +9,7 @@ from egoverse import db
 from egoverse.data import families, recordings
 from egoverse.embodiments import HUMAN, Embodiment
 from egoverse.errors import UsageError
+from egoverse.paths import exists
 from egoverse.policy.config import TrainConfig, merge
 from egoverse.progress import progress
 from egoverse.study.experiments import draws
@@ -146,7 +147,7 @@ def _training(
             raise UsageError(f"a cell's {family} pools must be all folders, or all of the EgoDB")
         data = draws.union(pieces)
         pin = out / "pins" / f"{digest(contents(data))}.json"
-        if pin.exists():
+        if exists(pin):
             read_pin(pin)
         else:
             data.save(pin)

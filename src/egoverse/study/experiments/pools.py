@@ -13,7 +13,7 @@ from egoverse import db
 from egoverse.data import recordings
 from egoverse.db import pins
 from egoverse.errors import DataError, UsageError
-from egoverse.paths import user_path
+from egoverse.paths import exists, is_file, user_path
 from egoverse.study import demonstrators
 from egoverse.study.experiments import draws
 from egoverse.study.experiments.design import Column, Design, Draw, Simulated
@@ -64,19 +64,19 @@ class Pools:
     @cached_property
     def held_out(self) -> db.Selection:
         assert self.design.held_out and self.held_out_pin
-        if self.held_out_pin.exists():
+        if exists(self.held_out_pin):
             return pins.locate(read_pin(self.held_out_pin), self._db)
         self._new[self.held_out_pin] = self._select(self.design.held_out.pool)
         return self._new[self.held_out_pin]
 
     def check(self, pool: str, draw: Draw, seed: int) -> None:
         """Raise a `ShortfallError` unless the draw can be made. It reads no episode."""
-        if not self._pin(pool, draw, seed).exists():
+        if not exists(self._pin(pool, draw, seed)):
             draws.choose(self._trainable(pool), draw, self.design.scale, seed)
 
     def draw(self, pool: str, draw: Draw, seed: int) -> db.Selection:
         pin, scale = self._pin(pool, draw, seed), self.design.scale
-        if pin.exists():
+        if exists(pin):
             return pins.locate(read_pin(pin), self._db)
         if pin not in self._new:
             chosen = draws.choose(self._trainable(pool), draw, scale, seed)
@@ -119,7 +119,7 @@ class Pools:
 
     def _definition(self, name: str) -> Any:
         pool = self.design.pools[name]
-        if pool.source and (path := user_path(pool.source)).is_file():
+        if pool.source and is_file(path := user_path(pool.source)):
             return pool, file_digest(path)
         if pool.simulate:
             from egoverse.sim import VERSION

@@ -11,7 +11,7 @@ from typing import Any
 
 from egoverse.db.runners import join_ray
 from egoverse.errors import EgoVerseError, UsageError, check_choice
-from egoverse.paths import user_path
+from egoverse.paths import is_dir, user_path
 from egoverse.processes import process_pool, usable_cores
 from egoverse.progress import progress
 from egoverse.settings import EGODB_SETTINGS
@@ -135,7 +135,7 @@ def _on_ray(address: str, stack: ExitStack) -> Slot:
 
 
 def _elsewhere(job: Job, settings: dict[str, str]) -> None:
-    if not (out := job.folder.parents[1]).is_dir():
+    if not is_dir(out := job.folder.parents[1]):
         raise UsageError(f"every node must see {out}, and one does not")
     os.environ.update(settings)
     job.folder.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ import numpy as np
 from egoverse.episode import Episode
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
-from egoverse.paths import user_path
+from egoverse.paths import is_dir, is_file, user_path
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Dino:
         files = sorted(self._folder.glob("*.safetensors"))
         if not files:
             raise UsageError(f"{self.name} holds no safetensors weights")
-        if not (config := self._folder / _CONFIG).is_file() or config.stat().st_size > 1 << 20:
+        if not is_file(config := self._folder / _CONFIG) or config.stat().st_size > 1 << 20:
             raise UsageError(f"{self.name} holds no {_CONFIG} of a model")
         stamps = [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in (*files, config)]
         self.key = f"dino {size} {stamps}"
@@ -116,7 +116,7 @@ def _find(name: str) -> Path:
     """The model's folder. The hub is asked only for a model that is not here yet."""
     from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
 
-    if (folder := user_path(name)).is_dir():
+    if is_dir(folder := user_path(name)):
         return folder
     try:
         cached = [try_to_load_from_cache(name, file) for file in (_CONFIG, _WEIGHTS)]

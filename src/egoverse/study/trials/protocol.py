@@ -11,7 +11,7 @@ from egoverse.config import Config
 from egoverse.db.results import Metric, Name
 from egoverse.errors import UsageError, check_choice
 from egoverse.formats.tables import column_name
-from egoverse.paths import user_path
+from egoverse.paths import exists, user_path
 
 BEFORE_POINTS = (
     "rollout",
@@ -132,6 +132,6 @@ def load_protocol(name: str) -> Protocol:
     """One of the paper's tasks, or a YAML file."""
     shipped = {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
     path = shipped.get(name.casefold().replace("-", "_"), user_path(name))
-    if not path.exists():
+    if not exists(path):
         raise UsageError(f"{name!r} is neither a protocol file nor one of {', '.join(shipped)}")
     return Protocol.load(path)

@@ -10,6 +10,7 @@ from egoverse.db.results import MAX_ROLLOUTS, Result, Scores
 from egoverse.db.rows import fold
 from egoverse.errors import DataError, UsageError
 from egoverse.formats.tables import Table, column_name
+from egoverse.paths import exists
 from egoverse.study.trials.key import ROLLOUT_ID, Key, key_path
 from egoverse.study.trials.protocol import AFTER_POINTS
 from egoverse.study.trials.workbooks import open_tables
@@ -102,7 +103,7 @@ def _rollout_rows(path: Path) -> Iterator[tuple[_Row, str, int]]:
 
 
 def _find_key(sheet: str) -> Key:
-    if not (path := key_path(sheet)).exists():
+    if not exists(path := key_path(sheet)):
         raise UsageError(f"the key of sheet {sheet} is not at {path}; name it with --key")
     return Key.read(path)
 

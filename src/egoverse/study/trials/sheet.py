@@ -8,7 +8,7 @@ from typing import Any
 from egoverse.atomic import atomic
 from egoverse.errors import UsageError
 from egoverse.extras import needs_extra
-from egoverse.paths import user_path
+from egoverse.paths import exists, user_path
 from egoverse.progress import progress
 from egoverse.study.spreadsheets import write_csv
 from egoverse.study.trials.key import Key, key_path
@@ -33,7 +33,7 @@ def write_sheet(key: Key, out: Path, key_out: Path | None = None) -> Path:
     if out.resolve() == key_out.resolve():
         raise UsageError("the sheet and its key need a file each")
     for path in (out, key_out):
-        if path.exists():
+        if exists(path):
             raise UsageError(f"{path} exists, and may be needed for scores; choose another name")
     key.save(key_out)
     try:

@@ -15,6 +15,7 @@ from egoverse.db.rows import Row
 from egoverse.db.store import Store
 from egoverse.db.tables import revisions
 from egoverse.db.views import View
+from egoverse.paths import is_file
 from egoverse.web.routes.episode import ASK_AGAIN, TheRow
 from egoverse.web.site import TheView
 
@@ -73,7 +74,7 @@ def _check_key(view: View, row: Row, key: str) -> None:
 
 
 def _local(path: str, kind: str, headers: dict[str, str]) -> Response:
-    if not Path(path).is_file():
+    if not is_file(Path(path)):
         raise NotFoundError("the episode has no such file")
     response = FileResponse(path, headers=headers, media_type=kind)
     response.chunk_size = 1 << 20
