@@ -16,18 +16,17 @@ prepare() {
     export PATH="$venv/bin:$PATH"
 }
 
-make_venv() {
+make_venv() (
     [ ! -e "$1" ] || echo "Replacing $1, which is no environment of Python $2." >&2
     if "python$2" -c '' 2>/dev/null; then
         "python$2" -m venv --clear "$1"
         return
     fi
     echo "There is no python$2 on the PATH, so uv will find or download one." >&2
-    local helper
     helper=$(mktemp -d)
+    trap 'rm -r "$helper"' EXIT
     python3 -m venv "$helper"
-    "$helper/bin/pip" install --quiet uv >&2
+    "$helper/bin/pip" install --quiet --disable-pip-version-check uv >&2
     "$helper/bin/uv" venv --quiet --clear --no-project --python "$2" "$1"
-    rm -r "$helper"
     "$1/bin/python" -m ensurepip --default-pip >/dev/null
-}
+)
