@@ -72,8 +72,10 @@ def import_registry(
     db, report, seen = db or EgoDB(), Imported(), dict[str, str]()
     if db.catalog.rows(withdrawals.select().where(withdrawals.c.kind == "operator").limit(1)):
         db.check_store()  # only its key tells their names
-    is_file = source is not None and "://" not in source
-    lines = _csv_lines(Path(str(source))) if is_file else _sql_lines(source or published_database())
+    from_file = source is not None and "://" not in source
+    lines = (
+        _csv_lines(Path(str(source))) if from_file else _sql_lines(source or published_database())
+    )
     found = progress(_parse_all(lines, seen, report), "Importing", unit=" rows")
     for batch in batched(found, _BATCH):
         counts = db.catalog.write(partial(_merge, db, batch, publish))
